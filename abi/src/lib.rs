@@ -1,0 +1,1 @@
+//! What Springtail's generated code and its runtime agree on.

@@ -1,0 +1,1 @@
+//! Springtail's arm64 target.

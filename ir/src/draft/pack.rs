@@ -1,0 +1,186 @@
+//! Packs a draft into a [`Function`]: constants first, each block in one piece, and no aliases.
+//!
+//! This is where a function gets its guarantee that all it mentions exists.
+
+use super::{Draft, Place};
+use crate::function::BlockData;
+use crate::{Block, EdgeData, Error, Function, Inst, List, Op, Value};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Scratch {
+    /// The new number of each value of the draft.
+    values: Vec<Value>,
+    /// The new number of each block of the draft. One that was never filled or named as a target has none.
+    blocks: Vec<Option<Block>>,
+    /// For each block of the draft, where its next parameter and its next instruction go.
+    cursors: Vec<[u32; 2]>,
+    /// The draft's value for each new one.
+    origins: Vec<Value>,
+    chain: Vec<Value>,
+}
+
+impl Draft {
+    /// What `value` became in the function that was just finished.
+    pub fn finished_value(&self, value: Value) -> Option<Value> {
+        self.pack.values.get(value.index())?.present()
+    }
+
+    /// What `block` became in the function that was just finished.
+    pub fn finished_block(&self, block: Block) -> Option<Block> {
+        *self.pack.blocks.get(block.index())?
+    }
+
+    pub(super) fn pack(&mut self) -> Result<Function, Error> {
+        let mut function = Function { noinline: self.noinline, ..Function::default() };
+        self.number_blocks(&mut function)?;
+        self.number_values();
+        self.number_aliases();
+        self.copy_instructions(&mut function)?;
+        self.copy_positions(&mut function);
+        function.tables = std::mem::take(&mut self.tables);
+        function.slots = std::mem::take(&mut self.slots);
+        function.value_names = renamed(std::mem::take(&mut self.value_names), |old| self.finished_value(old));
+        function.block_names = renamed(std::mem::take(&mut self.block_names), |old| self.finished_block(old));
+        Ok(function)
+    }
+
+    fn number_blocks(&mut self, function: &mut Function) -> Result<(), Error> {
+        let targets = self.edges.iter().map(|edge| edge.to);
+        let is_open = |block: &Block| !self.blocks[block.index()].terminated;
+        if let Some(open) = self.order.iter().copied().chain(targets).find(is_open) {
+            let error =
+                Error::new("the block does not end in a jump, branch, switch, return, tail call or trap");
+            return Err(error.in_block(open, self.label(open)));
+        }
+        let Scratch { blocks, cursors, origins, .. } = &mut self.pack;
+        blocks.clear();
+        blocks.resize(self.blocks.len(), None);
+        cursors.clear();
+        cursors.resize(self.blocks.len(), [0; 2]);
+        for place in &self.places {
+            match place {
+                Place::Constant => function.constant_count += 1,
+                Place::Params(block) => cursors[block.index()][0] += 1,
+                Place::Body(block) => cursors[block.index()][1] += 1,
+                Place::Alias => {}
+            }
+        }
+        let mut end = function.constant_count as u32;
+        function.blocks.reserve_exact(self.order.len());
+        for &block in &self.order {
+            let [params, body] = cursors[block.index()];
+            let (start, params_end) = (end, end + params);
+            end = params_end + body;
+            cursors[block.index()] = [start, params_end];
+            blocks[block.index()] = Some(Block::new(function.blocks.len()));
+            function.blocks.push(BlockData { start, params_end, end, cold: self.blocks[block.index()].cold });
+        }
+        origins.clear();
+        origins.resize(end as usize, Value::NONE);
+        Ok(())
+    }
+
+    fn number_values(&mut self) {
+        let Scratch { values, blocks, cursors, origins, .. } = &mut self.pack;
+        let mut next_constant = 0;
+        values.clear();
+        values.extend(self.places.iter().enumerate().map(|(old, place)| {
+            let cursor = match place {
+                Place::Constant => &mut next_constant,
+                Place::Params(block) if blocks[block.index()].is_some() => &mut cursors[block.index()][0],
+                Place::Body(block) => &mut cursors[block.index()][1],
+                Place::Params(_) | Place::Alias => return Value::NONE,
+            };
+            origins[*cursor as usize] = Value::new(old);
+            *cursor += 1;
+            Value::new(*cursor as usize - 1)
+        }));
+    }
+
+    /// Gives each alias the number of the value at the end of its chain. One that is unresolved, or in a
+    /// cycle, keeps none: each link is cut as it is followed, so the walk ends.
+    fn number_aliases(&mut self) {
+        let Scratch { values, chain, .. } = &mut self.pack;
+        for start in 0..self.places.len() {
+            let mut value = Value::new(start);
+            while self.places.get(value.index()) == Some(&Place::Alias)
+                && values[value.index()] == Value::NONE
+            {
+                chain.push(value);
+                value = std::mem::replace(&mut self.insts[value.index()].args[0], Value::NONE);
+            }
+            let number = values.get(value.index()).copied().unwrap_or(Value::NONE);
+            chain.drain(..).for_each(|alias| values[alias.index()] = number);
+        }
+    }
+
+    fn copy_instructions(&self, function: &mut Function) -> Result<(), Error> {
+        let operand = |old: Value| self.ty(old).and_then(|_| self.finished_value(old));
+        let copy_list = |list: List, pool: &mut Vec<Value>| {
+            let start = pool.len();
+            for &old in self.lists.get(list.range())? {
+                pool.push(operand(old)?);
+            }
+            Some(List::new(start..pool.len()))
+        };
+        let copy_inst = |mut inst: Inst, pool: &mut Vec<Value>| {
+            for arg in &mut inst.args {
+                if *arg != Value::NONE {
+                    *arg = operand(*arg)?;
+                }
+            }
+            if let Some(list) = inst.op.list_mut() {
+                *list = copy_list(*list, pool)?;
+            }
+            Some(inst)
+        };
+        let bad_operand = |block: Block| {
+            Error::new("an operand is not a value of this function").in_block(block, self.label(block))
+        };
+
+        function.insts.reserve_exact(self.pack.origins.len());
+        for &old in &self.pack.origins {
+            let inst = self.insts[old.index()];
+            if matches!(inst.op, Op::SlotAddress(slot) if slot.index() >= self.slots.len()) {
+                return Err(Error::new("a stack slot belongs to another function"));
+            }
+            function.insts.push(copy_inst(inst, &mut function.lists).ok_or_else(|| {
+                let Place::Body(block) = self.places[old.index()] else { return bad_operand(Block::ENTRY) };
+                bad_operand(block)
+            })?);
+        }
+        function.edges.reserve_exact(self.edges.len());
+        for edge in &self.edges {
+            let args = copy_list(edge.args, &mut function.lists);
+            match (self.finished_block(edge.from), self.finished_block(edge.to), args) {
+                (Some(from), Some(to), Some(args)) => function.edges.push(EdgeData { from, to, args }),
+                _ => return Err(bad_operand(edge.from)),
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_positions(&self, function: &mut Function) {
+        if self.positions.is_empty() {
+            return;
+        }
+        let mut current = None;
+        for (new, &old) in self.pack.origins.iter().enumerate() {
+            if let Place::Body(_) = self.places[old.index()] {
+                let after = self.positions.partition_point(|&(start, _)| start <= old);
+                let position = self.positions[..after].last().and_then(|entry| entry.1);
+                if std::mem::replace(&mut current, position) != position {
+                    function.positions.push((Value::new(new), position));
+                }
+            }
+        }
+    }
+}
+
+/// Renumbers and sorts names. Of several for one entity, the first stays.
+fn renamed<T: Copy + Ord>(names: Vec<(T, Box<str>)>, new: impl Fn(T) -> Option<T>) -> Vec<(T, Box<str>)> {
+    let mut names: Vec<_> = names.into_iter().filter_map(|(old, name)| Some((new(old)?, name))).collect();
+    names.sort_by_key(|entry| entry.0);
+    names.dedup_by_key(|entry| entry.0);
+    names
+}

@@ -1,0 +1,300 @@
+//! Turns variables into values and block parameters.
+//!
+//! Needs the whole graph, so front ends have nothing to seal. It takes one variable at a time, which lets
+//! one array per block serve them all. From each `get` it walks back through the predecessors until it
+//! meets a `set`, placing a tentative parameter at each merge on the way. Then it removes the parameters
+//! that receive only one value, and those that this makes redundant in turn (Braun and others, "Simple and
+//! Efficient Construction of Static Single Assignment Form", 2013, without the recursion).
+//!
+//! The cost is linear in the blocks where each variable is live. Unreachable blocks read zero and pass it.
+
+use super::{Draft, Mention, Place};
+use crate::{Block, Edge, Groups, Inst, List, Op, Type, Value, Variable};
+
+/// What a variable holds at some point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Def {
+    Value(Value),
+    Merge(u32),
+}
+
+/// A tentative block parameter.
+#[derive(Clone, Debug)]
+struct Merge {
+    block: Block,
+    /// Where its inputs start in `inputs`, one for each predecessor.
+    first_input: usize,
+    /// What it turned out to be.
+    replacement: Option<Def>,
+    /// The head of its list in `users`.
+    first_user: Option<u32>,
+}
+
+/// What the variable at hand holds at each end of a block, as far as that is known.
+#[derive(Clone, Copy, Debug, Default)]
+struct Known {
+    variable: Option<Variable>,
+    at_start: Option<Def>,
+    last_set: Option<Value>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Scratch {
+    successors: Groups<Block>,
+    /// The edges into each block from reachable ones.
+    predecessors: Groups<Edge>,
+    reachable: Vec<bool>,
+    mentions: Groups<Mention>,
+    known: Vec<Known>,
+    path: Vec<Block>,
+    merges: Vec<Merge>,
+    inputs: Vec<Def>,
+    /// Linked lists of the merges that take each merge as an input: the merge, and the next link.
+    users: Vec<(u32, Option<u32>)>,
+    worklist: Vec<u32>,
+    reads: Vec<(Value, Def)>,
+    new_params: Vec<(Block, Type)>,
+    new_args: Vec<(Edge, Value)>,
+    params_by_block: Groups<Type>,
+    args_by_edge: Groups<Value>,
+}
+
+impl Draft {
+    pub(super) fn construct_ssa(&mut self) {
+        if self.mentions.iter().all(|mention| mention.is_set) {
+            return;
+        }
+        let mut scratch = std::mem::take(&mut self.ssa);
+        scratch.prepare(self);
+        for index in 0..self.variables.len() {
+            scratch.place_merges(self, Variable::new(index));
+            scratch.remove_redundant_merges(self);
+            scratch.commit(self, self.variables[index].ty);
+        }
+        scratch.extend_edges(self);
+        self.ssa = scratch;
+    }
+}
+
+impl Scratch {
+    fn prepare(&mut self, draft: &Draft) {
+        let blocks = draft.blocks.len();
+        self.successors.fill(blocks, draft.edges.iter().map(|edge| (edge.from.index(), edge.to)));
+        self.reachable.clear();
+        self.reachable.resize(blocks, false);
+        self.path.push(Block::ENTRY);
+        while let Some(block) = self.path.pop() {
+            if !std::mem::replace(&mut self.reachable[block.index()], true) {
+                self.path.extend(self.successors.get(block.index()));
+            }
+        }
+        // The verifier refuses an edge into the entry block, so none counts here.
+        let edges = draft.edges.iter().enumerate();
+        let live = edges.filter(|(_, edge)| self.reachable[edge.from.index()] && edge.to != Block::ENTRY);
+        self.predecessors.fill(blocks, live.map(|(index, edge)| (edge.to.index(), Edge::new(index))));
+        let mentions = draft.mentions.iter().map(|&mention| (mention.variable.index(), mention));
+        self.mentions.fill(draft.variables.len(), mentions);
+        self.known.clear();
+        self.known.resize(blocks, Known::default());
+        self.new_params.clear();
+        self.new_args.clear();
+    }
+
+    #[inline]
+    fn known(&mut self, variable: Variable, block: Block) -> &mut Known {
+        let known = &mut self.known[block.index()];
+        if known.variable != Some(variable) {
+            *known = Known { variable: Some(variable), at_start: None, last_set: None };
+        }
+        known
+    }
+
+    fn place_merges(&mut self, draft: &mut Draft, variable: Variable) {
+        self.merges.clear();
+        self.inputs.clear();
+        self.reads.clear();
+        let mentions = self.mentions.range(variable.index());
+        for index in mentions.clone() {
+            let Mention { block, value, is_set, .. } = self.mentions.items()[index];
+            let known = self.known(variable, block);
+            match known.last_set {
+                _ if is_set => known.last_set = Some(value),
+                Some(earlier) => draft.insts[value.index()].args[0] = earlier,
+                None => {}
+            }
+        }
+        for index in mentions {
+            let Mention { block, value, is_set, .. } = self.mentions.items()[index];
+            if !is_set && draft.insts[value.index()].args[0] == Value::NONE {
+                let def = self.at_start(draft, variable, block);
+                self.reads.push((value, def));
+            }
+        }
+        // Finding a merge's inputs may add more merges.
+        let mut next = 0;
+        while let Some(merge) = self.merges.get_mut(next) {
+            merge.first_input = self.inputs.len();
+            for index in self.predecessors.range(merge.block.index()) {
+                let from = draft.edges[self.predecessors.items()[index].index()].from;
+                let def = match self.known(variable, from).last_set {
+                    Some(value) => Def::Value(value),
+                    None => self.at_start(draft, variable, from),
+                };
+                self.inputs.push(def);
+            }
+            next += 1;
+        }
+    }
+
+    /// What `variable` holds on entering `block`. A chain of single predecessors cannot be a cycle, since
+    /// every block on it is reachable from the entry.
+    fn at_start(&mut self, draft: &mut Draft, variable: Variable, mut block: Block) -> Def {
+        let def = loop {
+            if let Some(def) = self.known(variable, block).at_start {
+                break def;
+            }
+            self.path.push(block);
+            match *self.predecessors.get(block.index()) {
+                [] => break Def::Value(draft.constant(Op::Const(0), draft.variables[variable.index()].ty)),
+                [edge] => block = draft.edges[edge.index()].from,
+                _ => {
+                    self.merges.push(Merge { block, first_input: 0, replacement: None, first_user: None });
+                    break Def::Merge(self.merges.len() as u32 - 1);
+                }
+            }
+            if let Some(value) = self.known(variable, block).last_set {
+                break Def::Value(value);
+            }
+        };
+        for block in self.path.drain(..) {
+            self.known[block.index()].at_start = Some(def);
+        }
+        def
+    }
+
+    /// Follows replacements, and shortens the way for next time.
+    #[inline]
+    fn find(&mut self, start: Def) -> Def {
+        let mut def = start;
+        while let Def::Merge(index) = def
+            && let Some(replacement) = self.merges[index as usize].replacement
+        {
+            def = replacement;
+        }
+        let mut step = start;
+        while let Def::Merge(index) = step
+            && step != def
+        {
+            step = self.merges[index as usize].replacement.replace(def).unwrap_or(def);
+        }
+        def
+    }
+
+    fn remove_redundant_merges(&mut self, draft: &Draft) {
+        self.users.clear();
+        // The last merge found is the earliest in the graph, and comes off the list first.
+        self.worklist.extend(0..self.merges.len() as u32);
+        while let Some(index) = self.worklist.pop() {
+            let Merge { block, first_input, replacement: None, .. } = self.merges[index as usize] else {
+                continue;
+            };
+            let (mut only, mut second) = (None, None);
+            for input in first_input..first_input + self.predecessors.get(block.index()).len() {
+                let def = match self.find(self.inputs[input]) {
+                    Def::Value(value) => Def::Value(draft.known_alias(value)),
+                    merge => merge,
+                };
+                if def != Def::Merge(index) && *only.get_or_insert(def) != def {
+                    second = Some(def);
+                    break;
+                }
+            }
+            if second.is_none() {
+                let merge = &mut self.merges[index as usize];
+                merge.replacement = only;
+                let mut link = merge.first_user.take();
+                while let Some((user, next)) = link.map(|link| self.users[link as usize]) {
+                    self.worklist.push(user);
+                    link = next;
+                }
+                continue;
+            }
+            // It stays for as long as these two differ, so it need only hear when one is replaced.
+            for witness in [only, second] {
+                if let Some(Def::Merge(watched)) = witness {
+                    let next = self.merges[watched as usize].first_user.replace(self.users.len() as u32);
+                    self.users.push((index, next));
+                }
+            }
+        }
+    }
+
+    /// Makes a parameter of each merge that is left, and points the reads at their values.
+    fn commit(&mut self, draft: &mut Draft, ty: Type) {
+        for (index, merge) in self.merges.iter_mut().enumerate() {
+            if merge.replacement.is_none() {
+                let param = draft.add(Inst::new(Op::Param, Some(ty), []), Place::Params(merge.block));
+                merge.replacement = Some(Def::Value(param));
+                self.new_params.push((merge.block, ty));
+                self.worklist.push(index as u32);
+            }
+        }
+        while let Some(index) = self.worklist.pop() {
+            let Merge { block, first_input, .. } = self.merges[index as usize];
+            for (input, edge) in (first_input..).zip(self.predecessors.range(block.index())) {
+                let value = self.value_of(self.inputs[input]);
+                self.new_args.push((self.predecessors.items()[edge], value));
+            }
+        }
+        for index in 0..self.reads.len() {
+            let (read, def) = self.reads[index];
+            draft.insts[read.index()].args[0] = self.value_of(def);
+        }
+    }
+
+    fn value_of(&mut self, def: Def) -> Value {
+        match self.find(def) {
+            Def::Value(value) => value,
+            Def::Merge(_) => unreachable!("every merge is replaced or made a parameter"),
+        }
+    }
+
+    /// Appends the arguments for the new parameters to every edge. A block gains at most one parameter
+    /// for each variable, so both come in the order of the variables.
+    fn extend_edges(&mut self, draft: &mut Draft) {
+        let params = self.new_params.iter().map(|&(block, ty)| (block.index(), ty));
+        self.params_by_block.fill(draft.blocks.len(), params);
+        self.args_by_edge
+            .fill(draft.edges.len(), self.new_args.iter().map(|&(edge, arg)| (edge.index(), arg)));
+        for index in 0..draft.edges.len() {
+            let edge = draft.edges[index];
+            let types = self.params_by_block.get(edge.to.index());
+            if types.is_empty() {
+                continue;
+            }
+            let start = draft.lists.len();
+            draft.lists.extend_from_within(edge.args.range());
+            if self.reachable[edge.from.index()] {
+                draft.lists.extend_from_slice(self.args_by_edge.get(index));
+            } else {
+                for &ty in types {
+                    let zero = draft.constant(Op::Const(0), ty);
+                    draft.lists.push(zero);
+                }
+            }
+            draft.edges[index].args = List::new(start..draft.lists.len());
+        }
+    }
+}
+
+impl Draft {
+    /// What `value` stands for, if it is an alias that is resolved already. One step is enough to see
+    /// through a copy of an earlier variable.
+    #[inline]
+    fn known_alias(&self, value: Value) -> Value {
+        match self.places[value.index()] {
+            Place::Alias => self.insts[value.index()].args[0].present().unwrap_or(value),
+            _ => value,
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Dense typed indices, and the flat containers that they index.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+macro_rules! entities {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(u32);
+
+        impl $name {
+            /// The entity at `index` of its table.
+            #[inline]
+            pub const fn new(index: usize) -> Self {
+                Self(index as u32)
+            }
+
+            /// The entity's place in its table.
+            #[inline]
+            pub const fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+
+        impl Run<$name> {
+            /// The entity at `position` of the run.
+            #[inline]
+            pub fn get(self, position: usize) -> Option<$name> {
+                (position < self.len()).then(|| $name::new(self.start as usize + position))
+            }
+
+            /// The entities in order.
+            #[inline]
+            pub fn iter(self) -> impl DoubleEndedIterator<Item = $name> + ExactSizeIterator + Clone {
+                (self.start..self.end).map($name)
+            }
+
+            /// The entities as a vector.
+            pub fn to_vec(self) -> Vec<$name> {
+                self.iter().collect()
+            }
+        }
+    )*};
+}
+
+entities! {
+    /// An instruction of a function, and the value that it defines, if any.
+    Value;
+    /// A basic block of a function.
+    Block;
+    /// A way out of a block: a target and its arguments.
+    Edge;
+    /// A stack slot of a function.
+    Slot;
+    /// A mutable variable, which the builder turns into SSA values.
+    Variable;
+    /// A function or datum of a module.
+    Symbol;
+    /// A signature of a module. Equal signatures have equal ids.
+    SigId;
+    /// A source file that positions refer to.
+    FileId;
+}
+
+impl Value {
+    /// Fills an operand place that is not used.
+    pub const NONE: Value = Value(u32::MAX);
+
+    /// What the builder gives when it is asked for a value that does not exist. Using it is an error.
+    pub(crate) const INVALID: Value = Value(u32::MAX - 1);
+
+    /// `None` for [`Value::NONE`].
+    #[inline]
+    pub fn present(self) -> Option<Value> {
+        (self != Value::NONE).then_some(self)
+    }
+}
+
+impl Block {
+    /// The block where every function starts. Its parameters are the function's.
+    pub const ENTRY: Block = Block(0);
+}
+
+/// A symbol that is a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FuncId(pub(crate) Symbol);
+
+/// A symbol that is a datum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DataId(pub(crate) Symbol);
+
+impl From<FuncId> for Symbol {
+    fn from(id: FuncId) -> Symbol {
+        id.0
+    }
+}
+
+impl From<DataId> for Symbol {
+    fn from(id: DataId) -> Symbol {
+        id.0
+    }
+}
+
+/// Entities with consecutive indices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Run<T> {
+    start: u32,
+    end: u32,
+    entity: PhantomData<T>,
+}
+
+impl<T> Run<T> {
+    /// No entities.
+    pub const EMPTY: Self = Run { start: 0, end: 0, entity: PhantomData };
+
+    /// The entities whose indices are in `range`.
+    #[inline]
+    pub fn new(range: Range<usize>) -> Self {
+        Run { start: range.start as u32, end: range.end.max(range.start) as u32, entity: PhantomData }
+    }
+
+    /// The indices.
+    #[inline]
+    pub fn range(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    /// How many entities there are.
+    #[inline]
+    pub fn len(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
+    /// Whether there are none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+}
+
+/// A list of operands, held in a function's pool. [`Function::list`](crate::Function::list) reads it.
+pub type List = Run<[Value; 0]>;
+
+/// Items grouped by a dense key, in two flat arrays that can be refilled without allocating.
+#[derive(Clone, Debug)]
+pub struct Groups<T> {
+    starts: Vec<u32>,
+    items: Vec<T>,
+}
+
+impl<T> Default for Groups<T> {
+    fn default() -> Self {
+        Groups { starts: Vec::new(), items: Vec::new() }
+    }
+}
+
+impl<T: Copy> Groups<T> {
+    /// Replaces the contents with `pairs` of a key below `keys` and an item. Each group keeps its order.
+    pub fn fill(&mut self, keys: usize, pairs: impl Iterator<Item = (usize, T)> + Clone) {
+        self.starts.clear();
+        self.starts.resize(keys + 2, 0);
+        self.items.clear();
+        let Some((_, filler)) = pairs.clone().next() else { return };
+        // Counts sit two places up, so that each cursor below ends at the start of the next group.
+        pairs.clone().for_each(|(key, _)| self.starts[key + 2] += 1);
+        let mut total = 0;
+        for start in &mut self.starts {
+            total += *start;
+            *start = total;
+        }
+        self.items.resize(total as usize, filler);
+        pairs.for_each(|(key, item)| {
+            let cursor = &mut self.starts[key + 1];
+            self.items[*cursor as usize] = item;
+            *cursor += 1;
+        });
+    }
+
+    /// Where the group of `key` lies among [`Groups::items`].
+    #[inline]
+    pub fn range(&self, key: usize) -> Range<usize> {
+        self.starts[key] as usize..self.starts[key + 1] as usize
+    }
+
+    /// The group of `key`.
+    #[inline]
+    pub fn get(&self, key: usize) -> &[T] {
+        &self.items[self.range(key)]
+    }
+
+    /// The group of `key`, to change.
+    #[inline]
+    pub fn get_mut(&mut self, key: usize) -> &mut [T] {
+        let range = self.range(key);
+        &mut self.items[range]
+    }
+
+    /// Every item, in the order of the keys.
+    #[inline]
+    pub fn items(&self) -> &[T] {
+        &self.items
+    }
+}

@@ -1,0 +1,87 @@
+//! What is wrong with some IR, and where.
+
+use std::fmt;
+
+use crate::{Block, SourcePos, Value};
+
+/// A fault in a module, with its place and cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Details {
+    message: String,
+    symbol: Option<String>,
+    block: Option<(Block, String)>,
+    inst: Option<(Value, String)>,
+    position: Option<SourcePos>,
+}
+
+impl Error {
+    /// An error with a cause and, so far, no place.
+    #[cold]
+    pub fn new(message: impl Into<String>) -> Error {
+        Error(Box::new(Details { message: message.into(), ..Details::default() }))
+    }
+
+    /// Places the error in the function or datum called `name`.
+    pub fn in_symbol(mut self, name: &str) -> Error {
+        self.0.symbol = Some(name.into());
+        self
+    }
+
+    /// Places the error in a block, which reads as `label`.
+    pub fn in_block(mut self, block: Block, label: impl Into<String>) -> Error {
+        self.0.block = Some((block, label.into()));
+        self
+    }
+
+    /// Places the error at an instruction, which reads as `text`.
+    pub fn at_inst(mut self, inst: Value, text: impl Into<String>, position: Option<SourcePos>) -> Error {
+        self.0.inst = Some((inst, text.into()));
+        self.0.position = position;
+        self
+    }
+
+    /// The cause alone.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The name of the function or datum at fault.
+    pub fn symbol(&self) -> Option<&str> {
+        self.0.symbol.as_deref()
+    }
+
+    /// The block at fault, in the finished function.
+    pub fn block(&self) -> Option<Block> {
+        self.0.block.as_ref().map(|block| block.0)
+    }
+
+    /// The instruction at fault, in the finished function.
+    pub fn inst(&self) -> Option<Value> {
+        self.0.inst.as_ref().map(|inst| inst.0)
+    }
+
+    /// The source position of the instruction at fault.
+    pub fn position(&self) -> Option<SourcePos> {
+        self.0.position
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let places = [
+            self.0.symbol.as_ref().map(|name| format!("in @{name}")),
+            self.0.block.as_ref().map(|(_, label)| format!("block {label}")),
+            self.0.inst.as_ref().map(|(_, text)| format!("at `{text}`")),
+        ];
+        let place = places.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        if !place.is_empty() {
+            write!(f, "{place}: ")?;
+        }
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,247 @@
+//! A finished function body.
+
+use crate::{Block, Edge, FileId, Inst, List, Offset, Op, Run, Slot, Type, Value};
+
+/// An immutable function body, in flat arrays.
+///
+/// The constants come first. Then come the blocks, one after another, each as its parameters, its
+/// instructions and its terminator:
+///
+/// ```text
+/// | constants | entry: params, ..., terminator | block 1: params, ..., terminator | ...
+/// ```
+///
+/// Every value, block, edge and slot that a function mentions exists in it, and every operand has a type.
+/// The [`Verifier`](crate::Verifier) checks all the rest. A pass changes a function by writing a new one
+/// through a [`Draft`](crate::draft::Draft).
+#[derive(Clone, Debug, Default)]
+pub struct Function {
+    pub(crate) insts: Vec<Inst>,
+    pub(crate) constant_count: usize,
+    pub(crate) blocks: Vec<BlockData>,
+    pub(crate) edges: Vec<EdgeData>,
+    pub(crate) lists: Vec<Value>,
+    pub(crate) tables: Vec<Box<[Case]>>,
+    pub(crate) slots: Vec<SlotData>,
+    /// Each entry holds from its instruction up to the next entry's.
+    pub(crate) positions: Vec<(Value, Option<SourcePos>)>,
+    /// Sorted by value.
+    pub(crate) value_names: Vec<(Value, Box<str>)>,
+    /// Sorted by block.
+    pub(crate) block_names: Vec<(Block, Box<str>)>,
+    pub(crate) noinline: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BlockData {
+    pub start: u32,
+    pub params_end: u32,
+    pub end: u32,
+    pub cold: bool,
+}
+
+/// Where an edge goes, and what it passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EdgeData {
+    /// The block that it leaves.
+    pub from: Block,
+    /// The block that it enters.
+    pub to: Block,
+    /// A value for each parameter of `to`.
+    pub args: List,
+}
+
+/// One case of a switch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Case {
+    /// Compared with the operand, sign-extended. For `i32` and `word` it lies in the range of `i32`.
+    pub value: i64,
+    /// Which of the switch's edges it takes, counted from 0.
+    pub edge: u32,
+}
+
+/// A piece of a function's frame.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SlotData {
+    /// The size.
+    pub size: Offset,
+    /// The alignment in bytes: a power of two up to [`SlotData::MAX_ALIGN`]. Slots are always word-aligned.
+    pub align: u32,
+    /// The words that hold `ref`s, counted from 0 in rising order. They start zeroed and are always roots.
+    pub refs: Vec<u32>,
+}
+
+impl SlotData {
+    /// The greatest alignment of a slot.
+    pub const MAX_ALIGN: u32 = 16;
+
+    /// A slot of plain bytes, aligned to eight.
+    pub fn new(size: impl Into<Offset>) -> SlotData {
+        SlotData { size: size.into(), align: 8, refs: Vec::new() }
+    }
+
+    /// Sets the alignment.
+    pub fn align(self, align: u32) -> SlotData {
+        SlotData { align, ..self }
+    }
+
+    /// Declares the words that hold `ref`s.
+    pub fn refs(self, words: impl IntoIterator<Item = u32>) -> SlotData {
+        let mut refs: Vec<u32> = words.into_iter().collect();
+        refs.sort_unstable();
+        refs.dedup();
+        SlotData { refs, ..self }
+    }
+}
+
+/// A place in the front end's source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SourcePos {
+    /// The file, from [`Module::file`](crate::Module::file).
+    pub file: FileId,
+    /// The line, from 1.
+    pub line: u32,
+    /// The column, from 1, or 0 if it is not known.
+    pub column: u32,
+}
+
+impl Function {
+    /// Every instruction, indexed by value.
+    #[inline]
+    pub fn insts(&self) -> &[Inst] {
+        &self.insts
+    }
+
+    /// The instruction that defines `value`.
+    #[inline]
+    pub fn inst(&self, value: Value) -> &Inst {
+        &self.insts[value.index()]
+    }
+
+    /// The constants.
+    #[inline]
+    pub fn constants(&self) -> Run<Value> {
+        Run::new(0..self.constant_count)
+    }
+
+    /// Whether `value` is a constant.
+    #[inline]
+    pub fn is_constant(&self, value: Value) -> bool {
+        value.index() < self.constant_count
+    }
+
+    /// The blocks, in the order that they were written.
+    #[inline]
+    pub fn blocks(&self) -> Run<Block> {
+        Run::new(0..self.blocks.len())
+    }
+
+    /// The parameters of `block`.
+    #[inline]
+    pub fn params(&self, block: Block) -> Run<Value> {
+        let data = &self.blocks[block.index()];
+        Run::new(data.start as usize..data.params_end as usize)
+    }
+
+    /// The instructions of `block` after its parameters, the terminator included.
+    #[inline]
+    pub fn body(&self, block: Block) -> Run<Value> {
+        let data = &self.blocks[block.index()];
+        Run::new(data.params_end as usize..data.end as usize)
+    }
+
+    /// The edges that leave the last instruction of `block`.
+    #[inline]
+    pub fn successors(&self, block: Block) -> Run<Edge> {
+        self.body(block).iter().next_back().map_or(Run::EMPTY, |last| self.inst(last).op.edges())
+    }
+
+    /// Whether the front end marked `block` as rarely run.
+    #[inline]
+    pub fn is_cold(&self, block: Block) -> bool {
+        self.blocks[block.index()].cold
+    }
+
+    /// The block that holds `value`, found by binary search. A constant has none.
+    pub fn block_of(&self, value: Value) -> Option<Block> {
+        let index = self.blocks.partition_point(|block| block.end as usize <= value.index());
+        (!self.is_constant(value) && index < self.blocks.len()).then(|| Block::new(index))
+    }
+
+    /// The results of the instruction `value`: itself, if it has a type, and the extra results after it.
+    #[inline]
+    pub fn results(&self, value: Value) -> Run<Value> {
+        let start = value.index();
+        let extra = self.insts[start + 1..].iter().take_while(|inst| inst.op == Op::Result).count();
+        Run::new(start..start + usize::from(self.insts[start].ty.is_some()) + extra)
+    }
+
+    /// The type of `value`, if it is an instruction with a result.
+    #[inline]
+    pub fn ty(&self, value: Value) -> Option<Type> {
+        self.inst(value).ty
+    }
+
+    /// Every edge, indexed by [`Edge`].
+    #[inline]
+    pub fn edges(&self) -> &[EdgeData] {
+        &self.edges
+    }
+
+    /// Where `edge` goes.
+    #[inline]
+    pub fn edge(&self, edge: Edge) -> &EdgeData {
+        &self.edges[edge.index()]
+    }
+
+    /// The values of a list.
+    #[inline]
+    pub fn list(&self, list: List) -> &[Value] {
+        &self.lists[list.range()]
+    }
+
+    /// The cases of the switch that names `table`, sorted by value.
+    pub fn cases(&self, table: u32) -> &[Case] {
+        &self.tables[table as usize]
+    }
+
+    /// Every stack slot, indexed by [`Slot`].
+    pub fn slots(&self) -> &[SlotData] {
+        &self.slots
+    }
+
+    /// One stack slot.
+    pub fn slot(&self, slot: Slot) -> &SlotData {
+        &self.slots[slot.index()]
+    }
+
+    /// Whether any instruction has a source position.
+    #[inline]
+    pub fn has_positions(&self) -> bool {
+        !self.positions.is_empty()
+    }
+
+    /// The source position of the instruction `value`.
+    pub fn position(&self, value: Value) -> Option<SourcePos> {
+        let after = self.positions.partition_point(|&(start, _)| start <= value);
+        self.positions[..after].last()?.1
+    }
+
+    /// The name that the front end gave to `value`. Names are for people, and need not be unique.
+    pub fn value_name(&self, value: Value) -> Option<&str> {
+        let index = self.value_names.binary_search_by_key(&value, |entry| entry.0).ok()?;
+        Some(&self.value_names[index].1)
+    }
+
+    /// The name that the front end gave to `block`.
+    pub fn block_name(&self, block: Block) -> Option<&str> {
+        let index = self.block_names.binary_search_by_key(&block, |entry| entry.0).ok()?;
+        Some(&self.block_names[index].1)
+    }
+
+    /// Whether the function must never be inlined.
+    pub fn is_noinline(&self) -> bool {
+        self.noinline
+    }
+}

@@ -1,0 +1,328 @@
+//! The fixed-size instruction.
+
+use crate::{
+    AtomicOp, BinaryOp, Condition, ConvertOp, Edge, FuncId, List, Offset, OverflowOp, Run, SigId, Slot,
+    Symbol, TrapCode, Type, UnaryOp, Value, WordSize,
+};
+
+/// One instruction. Its index in the function is also the [`Value`] that it defines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Inst {
+    /// What it does.
+    pub op: Op,
+    /// The type of its first result, if it has one.
+    pub ty: Option<Type>,
+    /// Its fixed operands, as each [`Op`] lists them, with [`Value::NONE`] in the places not used.
+    pub args: [Value; 3],
+}
+
+const _: () = assert!(size_of::<Inst>() <= 32);
+
+impl Inst {
+    /// An instruction with up to three fixed operands.
+    #[inline]
+    pub fn new<const N: usize>(op: Op, ty: Option<Type>, operands: [Value; N]) -> Inst {
+        const { assert!(N <= 3) };
+        let mut args = [Value::NONE; 3];
+        args[..N].copy_from_slice(&operands);
+        Inst { op, ty, args }
+    }
+}
+
+/// What an instruction does. Square brackets list its fixed operands; `?` marks one that may be absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Op {
+    /// A constant with these bits. `i32` and `f32` use the low half and keep the high half zero; a 32-bit
+    /// target takes the low half of a `word` or `ref`.
+    Const(u64),
+    /// A constant `word` that depends on the word size.
+    Size(Offset),
+    /// A constant `word`: the address of a function or datum.
+    SymbolAddress(Symbol),
+    /// A constant `word`: the address of a stack slot.
+    SlotAddress(Slot),
+    /// A constant `word`: the address of this frame's exit record, where a stack walk starts. The record
+    /// is two words, the frame pointer and the return address of the safepoint call in progress.
+    ExitFrame,
+
+    /// A parameter of the block that it opens.
+    Param,
+    /// `[owner]`: a result after the first. The extra results follow their owner directly, in order.
+    Result,
+
+    /// `[x]`
+    Unary(UnaryOp),
+    /// `[x, y]`
+    Binary(BinaryOp),
+    /// `[x, y]`, followed by a [`Op::Result`] for the overflow flag.
+    Overflow(OverflowOp),
+    /// `[x, y]`
+    Compare(Condition),
+    /// `[x]`
+    Convert(ConvertOp),
+    /// `[ref]`: the `ref`'s low bits under this mask, as a `word`. It is pure, so the mask may cover only
+    /// bits that the collector keeps when it moves an object.
+    TagBits(u8),
+    /// `[condition, if_nonzero, if_zero]`, where the condition is an `i32`.
+    Select,
+
+    /// `[base, index?]`: reads from base + index × scale + offset.
+    Load(Access),
+    /// `[base, index?, value]`: writes to base + index × scale + offset.
+    Store(Access),
+    /// The list is `[to_base, to_offset, from_base, from_offset, length]`: copies bytes, which may overlap.
+    /// The offsets and the length are `word`s.
+    Copy(List),
+    /// The list is `[base, offset, byte, length]`: fills with the low byte of an `i32`.
+    Fill(List),
+    /// `[base]`: an atomic read from base + offset.
+    AtomicLoad(Offset),
+    /// `[base, value]`: an atomic write to base + offset.
+    AtomicStore(Offset),
+    /// `[base, operand]`: an atomic change of base + offset, which gives the old value.
+    AtomicRmw(AtomicOp, Offset),
+    /// `[base, expected, new]`: stores `new` at base + offset if it holds `expected`. Gives the old value.
+    AtomicCas(Offset),
+    /// A sequentially consistent fence.
+    Fence,
+
+    /// `[address?]`: a call with the list as its arguments. The operand is there if it is indirect.
+    Call(Callee, List),
+
+    /// Goes along the edge.
+    Jump(Edge),
+    /// `[condition]`: takes the first of two edges if the `i32` is not zero, else the second.
+    Branch(Run<Edge>),
+    /// `[integer]`: takes the edge of the matching case of a table of the function, or else the first edge.
+    Switch(u32, Run<Edge>),
+    /// Returns the list.
+    Return(List),
+    /// `[address?]`: leaves the frame and jumps to the callee, with the list as its arguments.
+    TailCall(Callee, List),
+    /// Stops with an illegal instruction.
+    Trap(TrapCode),
+}
+
+impl Op {
+    /// Whether this is a constant. Constants belong to no block, and every block can use them.
+    #[inline]
+    pub fn is_constant(&self) -> bool {
+        matches!(self, Op::Const(_) | Op::Size(_) | Op::SymbolAddress(_) | Op::SlotAddress(_) | Op::ExitFrame)
+    }
+
+    /// Whether this ends a block.
+    #[inline]
+    pub fn is_terminator(&self) -> bool {
+        matches!(
+            self,
+            Op::Jump(_) | Op::Branch(_) | Op::Switch(..) | Op::Return(_) | Op::TailCall(..) | Op::Trap(_)
+        )
+    }
+
+    /// Whether this writes memory, orders memory, calls, transfers control or may raise a trap of its own.
+    /// Effects keep their order, and no load moves across one.
+    #[inline]
+    pub fn is_effect(&self) -> bool {
+        match self {
+            Op::Binary(op) => op.can_trap(),
+            Op::Store(_) | Op::Copy(_) | Op::Fill(_) | Op::Call(..) | Op::Fence => true,
+            Op::AtomicLoad(_) | Op::AtomicStore(_) | Op::AtomicRmw(..) | Op::AtomicCas(_) => true,
+            _ => self.is_terminator(),
+        }
+    }
+
+    /// Whether this must run even if nothing uses its results.
+    #[inline]
+    pub fn is_required(&self) -> bool {
+        match self {
+            Op::Load(access) => access.flags.contains(AccessFlags::TRAPPING),
+            _ => self.is_effect(),
+        }
+    }
+
+    /// The operands beyond the fixed ones, other than the arguments on edges.
+    #[inline]
+    pub fn list(&self) -> List {
+        match *self {
+            Op::Copy(list) | Op::Fill(list) | Op::Return(list) => list,
+            Op::Call(_, list) | Op::TailCall(_, list) => list,
+            _ => List::EMPTY,
+        }
+    }
+
+    /// The place of [`Op::list`], for the operations that have one.
+    #[inline]
+    pub fn list_mut(&mut self) -> Option<&mut List> {
+        match self {
+            Op::Copy(list) | Op::Fill(list) | Op::Return(list) => Some(list),
+            Op::Call(_, list) | Op::TailCall(_, list) => Some(list),
+            _ => None,
+        }
+    }
+
+    /// The edges that leave this instruction.
+    #[inline]
+    pub fn edges(&self) -> Run<Edge> {
+        match *self {
+            Op::Jump(edge) => Run::new(edge.index()..edge.index() + 1),
+            Op::Branch(edges) | Op::Switch(_, edges) => edges,
+            _ => Run::EMPTY,
+        }
+    }
+}
+
+/// What a call goes to: a function of the module, or the `word` in the call's fixed operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Callee(u32);
+
+impl Callee {
+    const INDIRECT: u32 = 1 << 31;
+
+    /// A function of the module.
+    #[inline]
+    pub fn direct(function: FuncId) -> Callee {
+        Callee(function.0.index() as u32)
+    }
+
+    /// An address, where there is a function with this signature.
+    #[inline]
+    pub fn indirect(signature: SigId) -> Callee {
+        Callee(signature.index() as u32 | Self::INDIRECT)
+    }
+
+    /// The function, if the call is direct.
+    #[inline]
+    pub fn function(self) -> Option<FuncId> {
+        (self.0 & Self::INDIRECT == 0).then(|| FuncId(Symbol::new(self.0 as usize)))
+    }
+
+    /// The signature, if the call is indirect.
+    #[inline]
+    pub fn signature(self) -> Option<SigId> {
+        (self.0 & Self::INDIRECT != 0).then(|| SigId::new((self.0 & !Self::INDIRECT) as usize))
+    }
+}
+
+/// How a load or store reaches memory. It need not be aligned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Access {
+    /// Added to the address.
+    pub offset: Offset,
+    /// What the index is multiplied by.
+    pub scale: Scale,
+    /// The size in memory of an integer that is narrower there than its type.
+    pub narrow: Option<Narrow>,
+    /// What the optimiser may assume.
+    pub flags: AccessFlags,
+    /// Accesses of two different classes never overlap. Class 0 may overlap any.
+    pub alias: u8,
+}
+
+/// What an address's index is multiplied by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Scale {
+    /// 1.
+    #[default]
+    One,
+    /// 2.
+    Two,
+    /// 4.
+    Four,
+    /// 8.
+    Eight,
+    /// The word size.
+    Word,
+}
+
+impl Scale {
+    /// The factor's logarithm to base two.
+    #[inline]
+    pub fn shift(self, word: WordSize) -> u8 {
+        match self {
+            Scale::One => 0,
+            Scale::Two => 1,
+            Scale::Four => 2,
+            Scale::Eight => 3,
+            Scale::Word => word.bytes().trailing_zeros() as u8,
+        }
+    }
+}
+
+/// A narrow integer in memory. A load extends it as its sign says; a store keeps the low bits either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Narrow {
+    /// 8 bits, signed.
+    I8,
+    /// 8 bits, unsigned.
+    U8,
+    /// 16 bits, signed.
+    I16,
+    /// 16 bits, unsigned.
+    U16,
+    /// 32 bits, signed, for `i64` and `word`.
+    I32,
+    /// 32 bits, unsigned, for `i64` and `word`.
+    U32,
+}
+
+impl Narrow {
+    /// Every narrow integer.
+    pub const ALL: &[Narrow] = &[Narrow::I8, Narrow::U8, Narrow::I16, Narrow::U16, Narrow::I32, Narrow::U32];
+
+    /// The name in the text form.
+    pub fn name(self) -> &'static str {
+        ["i8", "u8", "i16", "u16", "i32", "u32"][self as usize]
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn bytes(self) -> u32 {
+        1 << (self as u32 / 2)
+    }
+
+    /// Whether a load extends the sign.
+    #[inline]
+    pub fn is_signed(self) -> bool {
+        matches!(self, Narrow::I8 | Narrow::I16 | Narrow::I32)
+    }
+
+    /// Whether a value of type `ty` can be loaded from this, or stored to it.
+    pub fn accepts(self, ty: Type) -> bool {
+        ty.is_int() && (self.bytes() < 4 || ty != Type::I32)
+    }
+}
+
+/// The marks on an access. Combine them with `|`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct AccessFlags(u8);
+
+impl AccessFlags {
+    /// No mark: the address is good whenever the access runs, and it is never speculated.
+    pub const NONE: AccessFlags = AccessFlags(0);
+    /// The access may fault. It is never dropped or reordered with an effect, and it has an entry in the
+    /// trap table.
+    pub const TRAPPING: AccessFlags = AccessFlags(1);
+    /// The memory does not change while the function runs. For loads only.
+    pub const READONLY: AccessFlags = AccessFlags(2);
+    /// The load is harmless even on paths that would not have run it. For loads that are not `trapping`.
+    pub const SPECULATABLE: AccessFlags = AccessFlags(4);
+
+    /// Each mark with its name in the text form.
+    pub const NAMED: &[(AccessFlags, &str)] =
+        &[(Self::TRAPPING, "trapping"), (Self::READONLY, "readonly"), (Self::SPECULATABLE, "speculatable")];
+
+    /// Whether every mark of `other` is set.
+    #[inline]
+    pub fn contains(self, other: AccessFlags) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+impl std::ops::BitOr for AccessFlags {
+    type Output = AccessFlags;
+
+    fn bitor(self, other: AccessFlags) -> AccessFlags {
+        AccessFlags(self.0 | other.0)
+    }
+}

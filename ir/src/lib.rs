@@ -1,0 +1,34 @@
+//! Springtail's IR: a small SSA form with block parameters.
+//!
+//! A [`Module`] holds functions, data and imports. A front end fills in a function with a
+//! [`FunctionBuilder`], and the result is an immutable, compact [`Function`]. `docs/ir.md` gives the
+//! meaning of each operation and the text form.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod data;
+pub mod draft;
+mod entity;
+mod error;
+mod function;
+mod inst;
+mod module;
+mod ops;
+mod scalar;
+mod types;
+mod verify;
+
+pub use builder::{Address, FunctionBuilder};
+pub use data::{Data, DataImage, DataItem, DataRelocation};
+pub use entity::{
+    Block, DataId, Edge, FileId, FuncId, Groups, List, Run, SigId, Slot, Symbol, Value, Variable,
+};
+pub use error::Error;
+pub use function::{Case, EdgeData, Function, SlotData, SourcePos};
+pub use inst::{Access, AccessFlags, Callee, Inst, Narrow, Op, Scale};
+pub use module::{Declaration, Linkage, Module, SymbolKind};
+pub use ops::{AtomicOp, BinaryOp, Condition, ConvertOp, OverflowOp, TrapCode, UnaryOp};
+pub use scalar::Scalar;
+pub use types::{CallConv, Offset, Signature, Type, TypeSet, WordSize};
+pub use verify::{Verified, Verifier};

@@ -1,0 +1,287 @@
+//! A module: the symbols, and what defines them.
+
+use std::collections::HashMap;
+
+use crate::draft::Draft;
+use crate::{
+    Callee, Data, DataId, Error, FileId, FuncId, Function, FunctionBuilder, Run, SigId, Signature, Symbol,
+};
+
+/// Who can see a symbol, and who defines it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Linkage {
+    /// Defined elsewhere: by another object, a library, or the JIT's host.
+    Import,
+    /// Defined here and seen only here.
+    Local,
+    /// Defined here and seen by the objects linked with this one, but not outside a shared library.
+    Hidden,
+    /// Defined here and seen everywhere.
+    Export,
+}
+
+/// Whether a symbol is code or data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SymbolKind {
+    /// A function, with its signature.
+    Function(FuncId, SigId),
+    /// A datum.
+    Data(DataId),
+}
+
+/// What a module knows of a symbol before it is defined.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// The name, as a linker sees it.
+    pub name: String,
+    /// Who can see it.
+    pub linkage: Linkage,
+    /// Code or data.
+    pub kind: SymbolKind,
+}
+
+#[derive(Clone, Debug)]
+enum Definition {
+    Missing,
+    Function(Box<Function>),
+    Data(Data),
+}
+
+/// Functions, data and imports that are compiled together.
+///
+/// The accessors that take an id expect one of this module's, and panic on any other. The methods that
+/// change the module check their ids and return an error.
+#[derive(Clone, Debug, Default)]
+pub struct Module {
+    declarations: Vec<Declaration>,
+    definitions: Vec<Definition>,
+    defined: Vec<Symbol>,
+    by_name: HashMap<String, Symbol>,
+    signatures: Vec<Signature>,
+    signature_ids: HashMap<Signature, SigId>,
+    files: Vec<String>,
+    file_ids: HashMap<String, FileId>,
+    /// Memory that each builder hands on to the next.
+    pub(crate) spare_draft: Option<Box<Draft>>,
+}
+
+impl Module {
+    /// An empty module.
+    pub fn new() -> Module {
+        Module::default()
+    }
+
+    /// The id of a signature, for indirect calls. It fails if the convention forbids the signature.
+    pub fn intern_signature(&mut self, signature: Signature) -> Result<SigId, Error> {
+        if let Some(&id) = self.signature_ids.get(&signature) {
+            return Ok(id);
+        }
+        if let Some(fault) = signature.fault() {
+            return Err(Error::new(fault));
+        }
+        let id = SigId::new(self.signatures.len());
+        self.signatures.push(signature.clone());
+        self.signature_ids.insert(signature, id);
+        Ok(id)
+    }
+
+    /// Declares a function. Declaring it again in the same way gives the same id.
+    pub fn declare_function(
+        &mut self,
+        name: &str,
+        linkage: Linkage,
+        signature: Signature,
+    ) -> Result<FuncId, Error> {
+        if signature.variadic && linkage != Linkage::Import {
+            return Err(Error::new("a variadic function can be imported but not defined").in_symbol(name));
+        }
+        let signature = self.intern_signature(signature).map_err(|error| error.in_symbol(name))?;
+        self.declare(name, linkage, |symbol| SymbolKind::Function(FuncId(symbol), signature)).map(FuncId)
+    }
+
+    /// Declares a datum. Declaring it again in the same way gives the same id.
+    pub fn declare_data(&mut self, name: &str, linkage: Linkage) -> Result<DataId, Error> {
+        self.declare(name, linkage, |symbol| SymbolKind::Data(DataId(symbol))).map(DataId)
+    }
+
+    fn declare(
+        &mut self,
+        name: &str,
+        linkage: Linkage,
+        kind: impl Fn(Symbol) -> SymbolKind,
+    ) -> Result<Symbol, Error> {
+        if name.is_empty() || name.contains('\0') {
+            return Err(Error::new(format!("the symbol name {name:?} is empty or holds a NUL")));
+        }
+        if let Some(symbol) = self.lookup(name) {
+            let earlier = self.declaration(symbol);
+            if earlier.linkage == linkage && earlier.kind == kind(symbol) {
+                return Ok(symbol);
+            }
+            return Err(Error::new("it is already declared in another way").in_symbol(name));
+        }
+        let symbol = Symbol::new(self.declarations.len());
+        self.declarations.push(Declaration { name: name.into(), linkage, kind: kind(symbol) });
+        self.definitions.push(Definition::Missing);
+        self.by_name.insert(name.into(), symbol);
+        Ok(symbol)
+    }
+
+    /// Starts the body of a function, in its entry block. [`FunctionBuilder::finish`] defines it.
+    pub fn build_function(&mut self, id: FuncId) -> Result<FunctionBuilder<'_>, Error> {
+        self.check_undefined(id.into(), true)?;
+        Ok(FunctionBuilder::new(self, id))
+    }
+
+    /// Defines a function with a body that was written through a [`Draft`].
+    pub fn define_function(&mut self, id: FuncId, body: Function) -> Result<(), Error> {
+        self.check_undefined(id.into(), true)?;
+        self.define(id.into(), Definition::Function(Box::new(body)));
+        Ok(())
+    }
+
+    /// Defines a datum.
+    pub fn define_data(&mut self, id: DataId, data: Data) -> Result<(), Error> {
+        self.check_undefined(id.into(), false)?;
+        if let Some(fault) = data.fault(self.declarations.len()) {
+            return Err(Error::new(fault).in_symbol(self.name(id)));
+        }
+        self.define(id.into(), Definition::Data(data));
+        Ok(())
+    }
+
+    fn define(&mut self, symbol: Symbol, definition: Definition) {
+        self.definitions[symbol.index()] = definition;
+        self.defined.push(symbol);
+    }
+
+    /// Takes back every definition after the first `count` of [`Module::defined`]. The symbols stay
+    /// declared, and can be defined again.
+    pub fn truncate_definitions(&mut self, count: usize) {
+        for symbol in self.defined.drain(count.min(self.defined.len())..) {
+            self.definitions[symbol.index()] = Definition::Missing;
+        }
+    }
+
+    fn check_undefined(&self, symbol: Symbol, is_function: bool) -> Result<(), Error> {
+        let declaration = self
+            .declarations
+            .get(symbol.index())
+            .filter(|declaration| matches!(declaration.kind, SymbolKind::Function(..)) == is_function)
+            .ok_or_else(|| Error::new("the symbol to define belongs to another module"))?;
+        let fault = if declaration.linkage == Linkage::Import {
+            "an import cannot be defined"
+        } else if self.is_defined(symbol) {
+            "it is already defined"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(fault).in_symbol(&declaration.name))
+    }
+
+    /// The id of a source file, for positions.
+    pub fn file(&mut self, path: &str) -> FileId {
+        if let Some(&id) = self.file_ids.get(path) {
+            return id;
+        }
+        let id = FileId::new(self.files.len());
+        self.files.push(path.into());
+        self.file_ids.insert(path.into(), id);
+        id
+    }
+
+    /// The source files' paths, indexed by [`FileId`].
+    pub fn files(&self) -> &[String] {
+        &self.files
+    }
+
+    /// Every symbol, in the order of declaration.
+    pub fn symbols(&self) -> Run<Symbol> {
+        Run::new(0..self.declarations.len())
+    }
+
+    /// The symbols that are defined, in the order of definition.
+    pub fn defined(&self) -> &[Symbol] {
+        &self.defined
+    }
+
+    /// Whether `symbol` has a body or contents.
+    pub fn is_defined(&self, symbol: impl Into<Symbol>) -> bool {
+        !matches!(self.definitions[symbol.into().index()], Definition::Missing)
+    }
+
+    /// The symbol called `name`.
+    pub fn lookup(&self, name: &str) -> Option<Symbol> {
+        self.by_name.get(name).copied()
+    }
+
+    /// The function called `name`.
+    pub fn lookup_function(&self, name: &str) -> Option<FuncId> {
+        self.as_function(self.lookup(name)?).map(|(id, _)| id)
+    }
+
+    /// The id and signature of `symbol`, if it is a function of this module.
+    #[inline]
+    pub fn as_function(&self, symbol: Symbol) -> Option<(FuncId, SigId)> {
+        match self.declarations.get(symbol.index())?.kind {
+            SymbolKind::Function(id, signature) => Some((id, signature)),
+            SymbolKind::Data(_) => None,
+        }
+    }
+
+    /// The declaration of `symbol`.
+    #[inline]
+    pub fn declaration(&self, symbol: impl Into<Symbol>) -> &Declaration {
+        &self.declarations[symbol.into().index()]
+    }
+
+    /// The name of `symbol`.
+    pub fn name(&self, symbol: impl Into<Symbol>) -> &str {
+        &self.declaration(symbol).name
+    }
+
+    /// The signature with this id.
+    #[inline]
+    pub fn signature(&self, id: SigId) -> &Signature {
+        &self.signatures[id.index()]
+    }
+
+    /// The signature of a function.
+    #[inline]
+    pub fn function_signature(&self, id: FuncId) -> &Signature {
+        self.callee_signature(Callee::direct(id)).expect("the function belongs to another module")
+    }
+
+    /// The signature of a callee, or `None` if it belongs to another module.
+    #[inline]
+    pub fn callee_signature(&self, callee: Callee) -> Option<&Signature> {
+        let id = match callee.function() {
+            Some(function) => self.as_function(function.into())?.1,
+            None => callee.signature()?,
+        };
+        self.signatures.get(id.index())
+    }
+
+    /// The body of a function, if it is defined.
+    pub fn function(&self, id: FuncId) -> Option<&Function> {
+        match self.definitions.get(id.0.index())? {
+            Definition::Function(body) => Some(body),
+            _ => None,
+        }
+    }
+
+    /// The contents of a datum, if it is defined.
+    pub fn data(&self, id: DataId) -> Option<&Data> {
+        match self.definitions.get(id.0.index())? {
+            Definition::Data(data) => Some(data),
+            _ => None,
+        }
+    }
+
+    /// The defined functions, in the order of definition.
+    pub fn functions(&self) -> impl Iterator<Item = (FuncId, &Function)> {
+        self.defined.iter().filter_map(|&symbol| Some((FuncId(symbol), self.function(FuncId(symbol))?)))
+    }
+}

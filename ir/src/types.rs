@@ -1,0 +1,257 @@
+//! Value types, sizes and signatures.
+
+use std::fmt;
+
+/// The type of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Type {
+    /// A 32-bit integer. Comparisons give one that is 0 or 1.
+    I32,
+    /// A 64-bit integer.
+    I64,
+    /// An IEEE 754 binary32 number.
+    F32,
+    /// An IEEE 754 binary64 number.
+    F64,
+    /// A pointer-sized integer or raw address, never traced.
+    Word,
+    /// A pointer-sized value that the collector sees and may change at a safepoint.
+    Ref,
+}
+
+impl Type {
+    /// Every type.
+    pub const ALL: &[Type] = &[Type::I32, Type::I64, Type::F32, Type::F64, Type::Word, Type::Ref];
+
+    /// The name in the text form.
+    pub fn name(self) -> &'static str {
+        match self {
+            Type::I32 => "i32",
+            Type::I64 => "i64",
+            Type::F32 => "f32",
+            Type::F64 => "f64",
+            Type::Word => "word",
+            Type::Ref => "ref",
+        }
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn bytes(self, word: WordSize) -> u32 {
+        match self {
+            Type::I32 | Type::F32 => 4,
+            Type::I64 | Type::F64 => 8,
+            Type::Word | Type::Ref => word.bytes(),
+        }
+    }
+
+    /// Whether this is `f32` or `f64`.
+    #[inline]
+    pub fn is_float(self) -> bool {
+        TypeSet::FLOAT.contains(self)
+    }
+
+    /// Whether this is `i32`, `i64` or `word`.
+    #[inline]
+    pub fn is_int(self) -> bool {
+        TypeSet::INT.contains(self)
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The types that an operation accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TypeSet(u8);
+
+impl TypeSet {
+    /// `i32`, `i64` and `word`.
+    pub const INT: TypeSet = TypeSet::of(&[Type::I32, Type::I64, Type::Word]);
+    /// `f32` and `f64`.
+    pub const FLOAT: TypeSet = TypeSet::of(&[Type::F32, Type::F64]);
+    /// The integers and the floats.
+    pub const NUMBER: TypeSet = TypeSet(Self::INT.0 | Self::FLOAT.0);
+    /// The integers and `ref`.
+    pub const INT_OR_REF: TypeSet = TypeSet::of(&[Type::I32, Type::I64, Type::Word, Type::Ref]);
+    /// What an address can be based on: `word` and `ref`.
+    pub const POINTER: TypeSet = TypeSet::of(&[Type::Word, Type::Ref]);
+    /// Every type.
+    pub const ANY: TypeSet = TypeSet::of(Type::ALL);
+
+    const fn of(types: &[Type]) -> TypeSet {
+        match types {
+            [] => TypeSet(0),
+            [first, rest @ ..] => TypeSet(1 << *first as u8 | TypeSet::of(rest).0),
+        }
+    }
+
+    /// Whether `ty` is in the set.
+    #[inline]
+    pub fn contains(self, ty: Type) -> bool {
+        self.0 & 1 << ty as u8 != 0
+    }
+
+    /// The types in the set.
+    pub fn iter(self) -> impl Iterator<Item = Type> {
+        Type::ALL.iter().copied().filter(move |&ty| self.contains(ty))
+    }
+}
+
+/// The size of `word` and `ref`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WordSize {
+    /// Four bytes.
+    Bits32,
+    /// Eight bytes.
+    Bits64,
+}
+
+impl WordSize {
+    /// The word size of the running process.
+    pub const HOST: WordSize = if size_of::<usize>() == 4 { WordSize::Bits32 } else { WordSize::Bits64 };
+
+    /// The size in bytes.
+    #[inline]
+    pub const fn bytes(self) -> u32 {
+        match self {
+            WordSize::Bits32 => 4,
+            WordSize::Bits64 => 8,
+        }
+    }
+}
+
+/// An offset or size: some words plus some bytes, so that one module serves both word sizes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Offset {
+    /// The part counted in words.
+    pub words: i32,
+    /// The part counted in bytes.
+    pub bytes: i32,
+}
+
+impl Offset {
+    /// No distance.
+    pub const ZERO: Offset = Offset::bytes(0);
+
+    /// A number of bytes.
+    pub const fn bytes(bytes: i32) -> Offset {
+        Offset { words: 0, bytes }
+    }
+
+    /// A number of words.
+    pub const fn words(words: i32) -> Offset {
+        Offset { words, bytes: 0 }
+    }
+
+    /// The number of bytes on a target.
+    #[inline]
+    pub fn resolve(self, word: WordSize) -> i64 {
+        i64::from(self.words) * i64::from(word.bytes()) + i64::from(self.bytes)
+    }
+}
+
+impl From<i32> for Offset {
+    fn from(bytes: i32) -> Offset {
+        Offset::bytes(bytes)
+    }
+}
+
+/// A calling convention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CallConv {
+    /// The platform's C convention: at most one result, and no tail calls.
+    C,
+    /// Guaranteed tail calls and many results, on the native stack.
+    Tail,
+}
+
+impl CallConv {
+    /// Every convention.
+    pub const ALL: &[CallConv] = &[CallConv::C, CallConv::Tail];
+
+    /// The name in the text form.
+    pub fn name(self) -> &'static str {
+        match self {
+            CallConv::C => "c",
+            CallConv::Tail => "tail",
+        }
+    }
+}
+
+/// All that a caller must know of a callee.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Signature {
+    /// The calling convention.
+    pub conv: CallConv,
+    /// The types of the fixed parameters.
+    pub params: Vec<Type>,
+    /// The types of the results.
+    pub results: Vec<Type>,
+    /// A call may pass more arguments, as to C's `printf`. Such a function can be called but not defined.
+    pub variadic: bool,
+    /// The callee never collects, so a call to it is no safepoint.
+    pub nogc: bool,
+    /// A call is rare: its block is cold, and saves and restores whatever the paths around it keep in
+    /// registers.
+    pub preserve_all: bool,
+    /// The callee never returns.
+    pub noreturn: bool,
+}
+
+impl Signature {
+    /// The most parameters, and the most results, of a `tail` signature.
+    pub const MAX_TAIL_ARITY: usize = 255;
+
+    /// A signature with no marks.
+    pub fn new(conv: CallConv, params: &[Type], results: &[Type]) -> Signature {
+        Signature {
+            conv,
+            params: params.to_vec(),
+            results: results.to_vec(),
+            variadic: false,
+            nogc: false,
+            preserve_all: false,
+            noreturn: false,
+        }
+    }
+
+    /// Sets [`variadic`](Signature::variadic).
+    pub fn variadic(self) -> Signature {
+        Signature { variadic: true, ..self }
+    }
+
+    /// Sets [`nogc`](Signature::nogc).
+    pub fn nogc(self) -> Signature {
+        Signature { nogc: true, ..self }
+    }
+
+    /// Sets [`preserve_all`](Signature::preserve_all).
+    pub fn preserve_all(self) -> Signature {
+        Signature { preserve_all: true, ..self }
+    }
+
+    /// Sets [`noreturn`](Signature::noreturn).
+    pub fn noreturn(self) -> Signature {
+        Signature { noreturn: true, ..self }
+    }
+
+    /// Says what the convention forbids about this signature, if anything.
+    pub(crate) fn fault(&self) -> Option<String> {
+        let most = Self::MAX_TAIL_ARITY;
+        match self.conv {
+            CallConv::C if self.results.len() > 1 => {
+                Some("a `c` signature has at most one result; `tail` allows several".into())
+            }
+            CallConv::Tail if self.variadic => Some("only a `c` signature can be variadic".into()),
+            CallConv::Tail if self.params.len() > most || self.results.len() > most => {
+                Some(format!("a `tail` signature has at most {most} parameters and {most} results"))
+            }
+            _ => None,
+        }
+    }
+}

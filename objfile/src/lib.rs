@@ -1,0 +1,1 @@
+//! Springtail's object files and unwind tables.

@@ -1,0 +1,1 @@
+//! Springtail's runtime: executable memory and the stack walker.

@@ -1,0 +1,1 @@
+//! The program generator and helpers that Springtail's tests share.
