@@ -1,1 +1,3 @@
 //! The program generator and helpers that Springtail's tests share.
+
+pub mod tools;
