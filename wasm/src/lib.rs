@@ -1,1 +1,105 @@
-//! WebAssembly to Springtail IR.
+//! WebAssembly to Springtail IR: how real programs and outside test suites get in.
+//!
+//! [`translate`] validates a binary module and gives a self-contained IR module. Instantiation, the growth of
+//! memory, WASI and a C `main` are all written in IR over the C library, so the result needs no runtime of
+//! its own. `docs/webassembly.md` lists what is accepted.
+//!
+//! `sections` reads the module, `instance` gives its parts their symbols, and `function` translates each
+//! body. All that assumes a Linux process, or that a trap ends it, is in `native`.
+//!
+//! ```
+//! use springtail_ir::WordSize;
+//! use springtail_wasm::{Options, translate};
+//!
+//! let translation = translate(b"\0asm\x01\0\0\0", Options::new(WordSize::HOST))?;
+//! assert_eq!(translation.module.lookup_function("main"), Some(translation.entries.main));
+//! # Ok::<(), springtail_wasm::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod function;
+mod instance;
+mod memory;
+mod native;
+mod sections;
+
+use std::collections::BTreeMap;
+
+use springtail_ir::{FuncId, Module, WordSize};
+use wasmparser::{Validator, WasmFeatures};
+
+pub use error::{Error, ErrorKind};
+use instance::Instance;
+use sections::Sections;
+
+const FEATURES: WasmFeatures =
+    WasmFeatures::WASM2.difference(WasmFeatures::SIMD).union(WasmFeatures::TAIL_CALL);
+
+/// How to translate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options<'a> {
+    /// The word size of the target. The result is right for no other.
+    pub word_size: WordSize,
+    /// Check every access to memory with a branch, as the interpreter needs. A 32-bit target has no room
+    /// for guard pages, and always does.
+    pub explicit_bounds: bool,
+    /// Gives each instruction a source position in this file: line 1, with its byte offset as the column.
+    pub file_name: Option<&'a str>,
+}
+
+impl Options<'_> {
+    /// The fastest code for a target, with no source positions.
+    pub fn new(word_size: WordSize) -> Self {
+        Options { word_size, explicit_bounds: false, file_name: None }
+    }
+}
+
+/// A WebAssembly module as IR. Its data are the state of one instance.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Translation {
+    /// The IR. It imports only from the C library, and exports only `main`.
+    pub module: Module,
+    /// The ways into it.
+    pub entries: Entries,
+}
+
+/// The functions that a host may call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Entries {
+    /// `c main(argc: i32, argv: word) -> i32`: installs signal handlers that end the process with a message
+    /// and status 70 at a trap, then calls [`run`](Entries::run).
+    pub main: FuncId,
+    /// `c (argc: i32, argv: word) -> i32`: instantiates the module and calls its export `_start`, or else
+    /// `main`, if there is one. Traps are left to the host.
+    pub run: FuncId,
+    /// Whether [`run`](Entries::run) has such an export, or a start function, to call.
+    pub is_program: bool,
+    /// `c (argc: i32, argv: word)`: maps and fills the memory, and calls the start function. Call it once,
+    /// before any export. The arguments are the program's, and must outlive the instance.
+    pub instantiate: FuncId,
+    /// `c ()`: unmaps the memory. Call it at most once, after [`instantiate`](Entries::instantiate).
+    pub release: FuncId,
+    /// The exported functions by name, in the `tail` convention. A reference is an `i32`, and null is 0.
+    pub exports: BTreeMap<String, FuncId>,
+}
+
+/// Validates a binary WebAssembly module and translates it.
+pub fn translate(bytes: &[u8], options: Options<'_>) -> Result<Translation, Error> {
+    Validator::new_with_features(FEATURES).validate_all(bytes)?;
+    let sections = Sections::read(bytes)?;
+    let mut module = Module::new();
+    let instance = Instance::declare(&mut module, &sections, options)?;
+    for (index, function) in sections.functions.iter().enumerate() {
+        match &function.source {
+            sections::Source::Body(body) => function::translate(&mut module, &instance, index, body)?,
+            sections::Source::Import(import) => native::define_import(&mut module, &instance, index, import)?,
+        }
+    }
+    let entries = native::define_entries(&mut module, &instance)?;
+    Ok(Translation { module, entries })
+}
