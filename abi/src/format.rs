@@ -1,0 +1,51 @@
+//! The layout of a frame table. Every field is 32 bits, little-endian and aligned.
+//!
+//! ```text
+//! | header | root sets, positions and strings, mixed | functions | safepoints | traps |
+//! ```
+//!
+//! A record refers to another by its offset from the start of the table, and to code by its offset from
+//! the start of the code. So the header's `code` is the only field that a linker fills in.
+
+/// The first four bytes of a table.
+pub const MAGIC: [u8; 4] = *b"SPFT";
+
+/// The version of the format. A reader must refuse any other.
+pub const VERSION: u32 = 1;
+
+/// The owner's name in the ELF note that points to a table.
+pub const NOTE_NAME: &[u8] = b"Springtail\0";
+
+/// The type of that note. Its descriptor is the signed 32-bit distance from itself to the table.
+pub const NOTE_TYPE: u32 = 1;
+
+/// The size of the header in bytes.
+pub const HEADER_SIZE: usize = 44;
+
+/// Where the header holds the signed distance from the start of the table to the start of the code.
+pub const CODE_FIELD: usize = 12;
+
+pub(crate) const VERSION_FIELD: usize = 4;
+pub(crate) const SIZE_FIELD: usize = 8;
+pub(crate) const CODE_SIZE_FIELD: usize = 16;
+
+/// An array of records of `N` fields, sorted by the first, which is an offset in the code.
+#[derive(Clone, Copy)]
+pub(crate) struct Array<const N: usize> {
+    /// Where the header holds the count of records, and after that their offset.
+    pub field: usize,
+}
+
+/// Start, size, name, frame size, kind of frame.
+pub(crate) const FUNCTIONS: Array<5> = Array { field: 20 };
+/// Return address, root set, position.
+pub(crate) const SAFEPOINTS: Array<3> = Array { field: 28 };
+/// Instruction, reason, position.
+pub(crate) const TRAPS: Array<3> = Array { field: 36 };
+
+/// The kind of frame that `c` and `tail` functions have.
+pub(crate) const NATIVE_FRAME: u32 = 0;
+
+/// The fields of a root set before its offsets: the counts of `ref` and `stackptr` slots, and the masks of
+/// registers that hold each.
+pub(crate) const ROOT_SET_FIELDS: usize = 4;

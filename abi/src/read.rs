@@ -1,0 +1,166 @@
+//! Reading a frame table. Nothing here allocates or locks, so a signal handler may use it.
+
+use std::fmt;
+use std::ops::Range;
+
+use crate::format::*;
+
+/// A place in the front end's source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position<'a> {
+    /// The file's path.
+    pub file: &'a str,
+    /// The line, from 1.
+    pub line: u32,
+    /// The column, from 1, or 0 if it is not known.
+    pub column: u32,
+}
+
+impl fmt::Display for Position<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.column {
+            0 => write!(f, "{}:{}", self.file, self.line),
+            column => write!(f, "{}:{}:{column}", self.file, self.line),
+        }
+    }
+}
+
+/// A function in a frame table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FunctionInfo<'a> {
+    /// Its name in the module.
+    pub name: &'a str,
+    /// The address of its first instruction.
+    pub address: usize,
+    /// The size of its instructions in bytes.
+    pub size: u32,
+    /// The bytes from the stack pointer up to the frame pointer in its body, or 0 if it has no frame.
+    pub frame_size: u32,
+}
+
+/// A safepoint in a frame table.
+#[derive(Clone, Copy, Debug)]
+pub struct SafepointInfo<'a> {
+    table: FrameTable<'a>,
+    refs: &'a [[u8; 4]],
+    position: u32,
+}
+
+impl<'a> SafepointInfo<'a> {
+    /// Where the live `ref`s are, in bytes from the frame pointer, in rising order.
+    pub fn refs(&self) -> impl ExactSizeIterator<Item = i32> + use<'a> {
+        self.refs.iter().map(|&bytes| i32::from_le_bytes(bytes))
+    }
+
+    /// The source position of the call.
+    pub fn position(&self) -> Option<Position<'a>> {
+        self.table.position(self.position)
+    }
+}
+
+/// A trap in a frame table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TrapInfo<'a> {
+    /// The number of the reason.
+    pub reason: u32,
+    /// The source position of the instruction.
+    pub position: Option<Position<'a>>,
+}
+
+/// A frame table where it lies in memory. It finds its code relative to its own address.
+#[derive(Clone, Copy, Debug)]
+pub struct FrameTable<'a> {
+    bytes: &'a [u8],
+}
+
+impl<'a> FrameTable<'a> {
+    /// The size of the table that starts with `header`, or `None` if that is no header of this version.
+    pub fn size(header: &[u8; HEADER_SIZE]) -> Option<usize> {
+        let table = FrameTable { bytes: header };
+        let [version, size] = [table.field(VERSION_FIELD)?, table.field(SIZE_FIELD)?];
+        (header.starts_with(&MAGIC) && version == VERSION).then_some(size as usize)
+    }
+
+    /// The table at the start of `bytes`, or `None` if there is no whole table of this version.
+    pub fn new(bytes: &'a [u8]) -> Option<FrameTable<'a>> {
+        let size = FrameTable::size(bytes.first_chunk()?)?;
+        Some(FrameTable { bytes: bytes.get(..size.max(HEADER_SIZE))? })
+    }
+
+    /// The whole table.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The addresses of the code that the table describes.
+    pub fn code(&self) -> Range<usize> {
+        let [distance, size] = self.fields(CODE_FIELD).unwrap_or_default();
+        let start = self.bytes.as_ptr().addr().wrapping_add_signed(distance as i32 as isize);
+        start..start.saturating_add(size as usize)
+    }
+
+    /// The function that has an instruction at `address`. For a return address, ask for the byte before.
+    pub fn function_at(&self, address: usize) -> Option<FunctionInfo<'a>> {
+        let offset = self.offset_of(address)?;
+        let [start, size, name, frame_size, _] = self.last_not_above(FUNCTIONS, offset)?;
+        let (name, address) = (self.string(name)?, address - (offset - start) as usize);
+        (offset - start < size).then_some(FunctionInfo { name, address, size, frame_size })
+    }
+
+    /// The safepoint whose call returns to `address`.
+    pub fn safepoint_at(&self, address: usize) -> Option<SafepointInfo<'a>> {
+        let [_, roots, position] = self.exactly(SAFEPOINTS, address)?;
+        let count = self.field(roots as usize)?;
+        let refs = self.words(roots as usize)?.get(ROOT_SET_FIELDS..)?.get(..count as usize)?;
+        Some(SafepointInfo { table: *self, refs, position })
+    }
+
+    /// The trap of the instruction that starts at `address`.
+    pub fn trap_at(&self, address: usize) -> Option<TrapInfo<'a>> {
+        let [_, reason, position] = self.exactly(TRAPS, address)?;
+        Some(TrapInfo { reason, position: self.position(position) })
+    }
+
+    fn offset_of(&self, address: usize) -> Option<u32> {
+        address.checked_sub(self.code().start)?.try_into().ok()
+    }
+
+    fn exactly<const N: usize>(&self, array: Array<N>, address: usize) -> Option<[u32; N]> {
+        let offset = self.offset_of(address)?;
+        self.last_not_above(array, offset).filter(|record| record[0] == offset)
+    }
+
+    fn last_not_above<const N: usize>(&self, array: Array<N>, offset: u32) -> Option<[u32; N]> {
+        let [count, start] = self.fields(array.field)?;
+        let records = self.words(start as usize)?.as_chunks::<N>().0.get(..count as usize)?;
+        let after = records.partition_point(|record| u32::from_le_bytes(record[0]) <= offset);
+        Some(records[..after].last()?.map(u32::from_le_bytes))
+    }
+
+    fn position(&self, offset: u32) -> Option<Position<'a>> {
+        if offset == 0 {
+            return None;
+        }
+        let [file, line, column] = self.fields(offset as usize)?;
+        Some(Position { file: self.string(file)?, line, column })
+    }
+
+    fn string(&self, offset: u32) -> Option<&'a str> {
+        let length = self.field(offset as usize)?;
+        str::from_utf8(self.bytes.get(offset as usize + 4..)?.get(..length as usize)?).ok()
+    }
+
+    fn field(&self, offset: usize) -> Option<u32> {
+        self.fields(offset).map(|[field]| field)
+    }
+
+    fn fields<const N: usize>(&self, offset: usize) -> Option<[u32; N]> {
+        Some(self.words(offset)?.first_chunk()?.map(u32::from_le_bytes))
+    }
+
+    fn words(&self, offset: usize) -> Option<&'a [[u8; 4]]> {
+        Some(self.bytes.get(offset..)?.as_chunks().0)
+    }
+}

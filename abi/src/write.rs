@@ -1,0 +1,113 @@
+//! Writing a frame table.
+
+use std::collections::HashMap;
+
+use crate::Position;
+use crate::format::*;
+
+/// A set of roots in the table being built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RootSet(u32);
+
+/// Builds one frame table. Functions, safepoints and traps must each come in the order of their offsets.
+///
+/// Equal root sets, positions and file names are stored once. The bytes depend only on the calls made.
+#[derive(Debug)]
+pub struct TableBuilder<'a> {
+    /// The header and the shared records.
+    bytes: Vec<u8>,
+    functions: Vec<[u32; 5]>,
+    safepoints: Vec<[u32; 3]>,
+    traps: Vec<[u32; 3]>,
+    root_sets: HashMap<&'a [i32], u32>,
+    files: HashMap<&'a str, u32>,
+    positions: HashMap<[u32; 3], u32>,
+}
+
+impl Default for TableBuilder<'_> {
+    fn default() -> Self {
+        TableBuilder {
+            bytes: vec![0; HEADER_SIZE],
+            functions: Vec::new(),
+            safepoints: Vec::new(),
+            traps: Vec::new(),
+            root_sets: HashMap::new(),
+            files: HashMap::new(),
+            positions: HashMap::new(),
+        }
+    }
+}
+
+impl<'a> TableBuilder<'a> {
+    /// Adds the function that takes `size` bytes from the code offset `start`.
+    pub fn function(&mut self, name: &str, start: u32, size: u32, frame_size: u32) {
+        let name = push_string(&mut self.bytes, name);
+        self.functions.push([start, size, name, frame_size, NATIVE_FRAME]);
+    }
+
+    /// The set of `ref`s at these offsets from the frame pointer, which are in rising order.
+    pub fn root_set(&mut self, refs: &'a [i32]) -> RootSet {
+        RootSet(*self.root_sets.entry(refs).or_insert_with(|| {
+            let head: [u32; ROOT_SET_FIELDS] = [refs.len() as u32, 0, 0, 0];
+            push_fields(&mut self.bytes, head.into_iter().chain(refs.iter().map(|&offset| offset as u32)))
+        }))
+    }
+
+    /// Adds the safepoint whose call returns to the code offset `offset`.
+    pub fn safepoint(&mut self, offset: u32, roots: RootSet, position: Option<Position<'a>>) {
+        let position = self.position(position);
+        self.safepoints.push([offset, roots.0, position]);
+    }
+
+    /// Adds the trap of the instruction at the code offset `offset`.
+    pub fn trap(&mut self, offset: u32, reason: u32, position: Option<Position<'a>>) {
+        let position = self.position(position);
+        self.traps.push([offset, reason, position]);
+    }
+
+    fn position(&mut self, position: Option<Position<'a>>) -> u32 {
+        let Some(Position { file, line, column }) = position else { return 0 };
+        let file = *self.files.entry(file).or_insert_with(|| push_string(&mut self.bytes, file));
+        let fields = [file, line, column];
+        *self.positions.entry(fields).or_insert_with(|| push_fields(&mut self.bytes, fields))
+    }
+
+    /// The table of `code_size` bytes of code, with zero in its [`CODE_FIELD`]. It is `None` if the table
+    /// would take 2 GiB or more.
+    pub fn finish(self, code_size: u32) -> Option<Vec<u8>> {
+        let mut bytes = self.bytes;
+        push_array(&mut bytes, FUNCTIONS, &self.functions);
+        push_array(&mut bytes, SAFEPOINTS, &self.safepoints);
+        push_array(&mut bytes, TRAPS, &self.traps);
+        let size = i32::try_from(bytes.len()).ok()?;
+        bytes[..MAGIC.len()].copy_from_slice(&MAGIC);
+        set_field(&mut bytes, VERSION_FIELD, VERSION);
+        set_field(&mut bytes, SIZE_FIELD, size as u32);
+        set_field(&mut bytes, CODE_SIZE_FIELD, code_size);
+        Some(bytes)
+    }
+}
+
+fn set_field(bytes: &mut [u8], offset: usize, value: u32) {
+    bytes[offset..offset + 4].copy_from_slice(&value.to_le_bytes());
+}
+
+fn push_fields(bytes: &mut Vec<u8>, fields: impl IntoIterator<Item = u32>) -> u32 {
+    let offset = bytes.len() as u32;
+    fields.into_iter().for_each(|field| bytes.extend_from_slice(&field.to_le_bytes()));
+    offset
+}
+
+fn push_string(bytes: &mut Vec<u8>, text: &str) -> u32 {
+    let offset = push_fields(bytes, [text.len() as u32]);
+    bytes.extend_from_slice(text.as_bytes());
+    bytes.resize((bytes.len() + 1).next_multiple_of(4), 0);
+    offset
+}
+
+fn push_array<const N: usize>(bytes: &mut Vec<u8>, array: Array<N>, records: &[[u32; N]]) {
+    debug_assert!(records.is_sorted_by_key(|record| record[0]));
+    let offset = push_fields(bytes, records.as_flattened().iter().copied());
+    set_field(bytes, array.field, records.len() as u32);
+    set_field(bytes, array.field + 4, offset);
+}
