@@ -1,0 +1,187 @@
+//! Finding the frame table of a code address, in any JIT or loaded object of the process.
+//!
+//! JITs register their tables here. Each linked object has an ELF note that points to its table, and
+//! `dl_iterate_phdr` leads to the notes; their index is rebuilt when a library has come or gone.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::{ptr, slice};
+
+use springtail_abi::{FrameTable, HEADER_SIZE, NOTE_NAME, NOTE_TYPE};
+
+/// The tables of every JIT, by the start of their code.
+static REGISTERED: RwLock<BTreeMap<usize, FrameTable<'static>>> = RwLock::new(BTreeMap::new());
+
+static LINKED: Mutex<Option<Arc<Linked>>> = Mutex::new(None);
+
+/// # Safety
+///
+/// A frame table of some version must be at `address`, for as long as the result is used.
+unsafe fn table_at(address: usize) -> Option<FrameTable<'static>> {
+    // SAFETY: no version is shorter than this header, and the header of this version gives the size.
+    unsafe {
+        let size = FrameTable::size(&*(address as *const [u8; HEADER_SIZE]))?;
+        FrameTable::new(slice::from_raw_parts(address as *const u8, size))
+    }
+}
+
+/// The table that covers `address`, among some that are sorted by their code.
+fn search<'a>(tables: &[FrameTable<'a>], address: usize) -> Option<FrameTable<'a>> {
+    let after = tables.partition_point(|table| table.code().start <= address);
+    tables[..after].last().copied().filter(|table| table.code().contains(&address))
+}
+
+/// The frame tables of one JIT. The walker finds them until this is dropped.
+#[derive(Debug, Default)]
+pub struct FrameTables {
+    tables: Vec<FrameTable<'static>>,
+}
+
+impl FrameTables {
+    /// Registers a table.
+    ///
+    /// # Safety
+    ///
+    /// The table must be right, and stay in place until `self` is dropped. Its code must lie above that of
+    /// the tables before it.
+    pub unsafe fn register(&mut self, table: *const u8) {
+        // SAFETY: the caller vouches for it, and it is withdrawn on drop.
+        let Some(table) = (unsafe { table_at(table as usize) }) else { return };
+        self.tables.push(table);
+        REGISTERED.write().unwrap_or_else(PoisonError::into_inner).insert(table.code().start, table);
+    }
+
+    /// The one of these tables that covers `address`. It neither locks nor allocates.
+    pub fn find(&self, address: usize) -> Option<FrameTable<'_>> {
+        search(&self.tables, address)
+    }
+}
+
+impl Drop for FrameTables {
+    fn drop(&mut self) {
+        let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
+        for table in &self.tables {
+            registered.remove(&table.code().start);
+        }
+    }
+}
+
+/// The tables of the loaded objects at one time.
+#[derive(Debug, Default)]
+struct Linked {
+    /// How many objects had been loaded and unloaded by then.
+    generation: (u64, u64),
+    /// The code and the address of each table, sorted. A table is not touched until its code is asked for,
+    /// because its library may have been unloaded.
+    tables: Vec<(std::ops::Range<usize>, usize)>,
+}
+
+impl Linked {
+    fn current() -> Arc<Linked> {
+        let mut generation = (0, 0);
+        each_loaded_object(|object| {
+            generation = (object.dlpi_adds, object.dlpi_subs);
+            false
+        });
+        let mut cached = LINKED.lock().unwrap_or_else(PoisonError::into_inner);
+        cached.take_if(|linked| linked.generation != generation);
+        cached.get_or_insert_with(|| Arc::new(Linked::scan())).clone()
+    }
+
+    fn scan() -> Linked {
+        let mut linked = Linked::default();
+        each_loaded_object(|object| {
+            linked.generation = (object.dlpi_adds, object.dlpi_subs);
+            // SAFETY: the loader describes an object that stays loaded during the callback.
+            let segments = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+            for segment in segments.iter().filter(|segment| segment.p_type == libc::PT_NOTE) {
+                let start = object.dlpi_addr.wrapping_add(segment.p_vaddr) as *const u8;
+                // SAFETY: the same; a note segment lies within a loaded one.
+                let notes = unsafe { slice::from_raw_parts(start, segment.p_memsz as usize) };
+                for address in tables_in_notes(notes, if segment.p_align == 8 { 8 } else { 4 }) {
+                    // SAFETY: such a note points to a table in the same object.
+                    linked.tables.extend(unsafe { table_at(address) }.map(|table| (table.code(), address)));
+                }
+            }
+            true
+        });
+        linked.tables.sort_unstable_by_key(|(code, _)| code.start);
+        linked
+    }
+}
+
+/// Visits the program and its libraries for as long as `visit` gives true.
+fn each_loaded_object<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
+    unsafe extern "C" fn callback<F: FnMut(&libc::dl_phdr_info) -> bool>(
+        object: *mut libc::dl_phdr_info,
+        _size: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description, and the pointer given below.
+        c_int::from(!unsafe { (*visit.cast::<F>())(&*object) })
+    }
+    // SAFETY: the callback gets the closure that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(callback::<F>), ptr::from_mut(&mut visit).cast()) };
+}
+
+/// The addresses that Springtail's notes point to, among the notes of one segment.
+fn tables_in_notes(mut notes: &[u8], align: usize) -> Vec<usize> {
+    let mut tables = Vec::new();
+    while let Some(header) = notes.as_chunks().0.first_chunk() {
+        let [name_size, descriptor_size, kind] = header.map(u32::from_ne_bytes);
+        let Some(name) = notes[12..].get(..name_size as usize) else { break };
+        let start = (12 + name.len()).next_multiple_of(align);
+        let Some(descriptor) = notes.get(start..).and_then(|rest| rest.get(..descriptor_size as usize))
+        else {
+            break;
+        };
+        if let (NOTE_NAME, NOTE_TYPE, Ok(distance)) = (name, kind, descriptor.try_into()) {
+            let distance = i32::from_le_bytes(distance) as isize;
+            tables.push((descriptor.as_ptr() as usize).wrapping_add_signed(distance));
+        }
+        notes = notes.get((start + descriptor.len()).next_multiple_of(align)..).unwrap_or_default();
+    }
+    tables
+}
+
+/// Finds tables during one walk, remembering what makes the next frame quick.
+#[derive(Debug, Default)]
+pub(crate) struct Finder {
+    last: Option<FrameTable<'static>>,
+    linked: Option<Arc<Linked>>,
+}
+
+impl Finder {
+    /// The table that covers `address`.
+    ///
+    /// # Safety
+    ///
+    /// The code at `address` must stay loaded while the result or `self` is used.
+    pub unsafe fn find(&mut self, address: usize) -> Option<FrameTable<'static>> {
+        let covers = |table: &FrameTable<'_>| table.code().contains(&address);
+        self.last = self.last.filter(covers).or_else(|| {
+            let registered = REGISTERED.read().unwrap_or_else(PoisonError::into_inner);
+            registered.range(..=address).next_back().map(|(_, &table)| table).filter(covers)
+        });
+        if self.last.is_none() {
+            let tables = &self.linked.get_or_insert_with(Linked::current).tables;
+            let (code, table) = tables[..tables.partition_point(|(code, _)| code.start <= address)].last()?;
+            // SAFETY: the table is in the same object as the code, which the caller vouches for.
+            self.last = code.contains(&address).then(|| unsafe { table_at(*table) })?;
+        }
+        self.last
+    }
+}
+
+/// For collectors in C: the frame table that covers the byte at `address`, in any JIT or loaded object of
+/// the process, or null. For a return address, ask for the byte before.
+///
+/// # Safety
+///
+/// If there is generated code at `address`, it must stay loaded during the call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn springtail_find_table(address: usize) -> *const u8 {
+    // SAFETY: the caller vouches for the code.
+    unsafe { Finder::default().find(address) }.map_or(ptr::null(), |table| table.bytes().as_ptr())
+}

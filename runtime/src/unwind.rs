@@ -1,0 +1,178 @@
+//! Telling the system's unwinder about generated code.
+//!
+//! A JIT may add tens of thousands of tables, one at a time, and unwinders differ in how they bear that.
+//!
+//! - From GCC 13, libgcc keeps a B-tree, whose ranges must not overlap. Each table is registered alone.
+//! - Older libgcc keeps a linked list, which it walks for every frame of every exception in the process.
+//!   It also takes an array of tables as one entry. So whenever [`FAN_IN`] entries of one size have
+//!   gathered, one entry replaces them, like a carry in a counter, and the list stays logarithmic.
+//! - LLVM's libunwind takes one function at a time.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+const FAN_IN: usize = 8;
+
+unsafe extern "C" {
+    fn __register_frame(table_or_entry: *const u8);
+    fn __deregister_frame(table_or_entry: *const u8);
+}
+
+#[cfg(target_env = "gnu")]
+unsafe extern "C" {
+    fn __register_frame_info_table(tables: *const usize, record: *const Record);
+    fn __deregister_frame_info(tables: *const usize) -> *mut c_void;
+}
+
+/// Room for libgcc's `struct object`, which has at most seven words.
+#[derive(Debug, Default)]
+#[repr(C)]
+struct Record([AtomicUsize; 8]);
+
+/// A table with no entries, at an address whose low 32 bits cannot be zero. Every array starts with it,
+/// because libgcc takes an array that starts with four zero bytes for an empty table.
+fn empty_table() -> usize {
+    static ZEROS: u64 = 0;
+    ptr::from_ref(&ZEROS) as usize | 4
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Unwinder {
+    Tree,
+    List,
+    Llvm,
+}
+
+impl Unwinder {
+    fn current() -> Unwinder {
+        static CURRENT: OnceLock<Unwinder> = OnceLock::new();
+        *CURRENT.get_or_init(Unwinder::detect)
+    }
+
+    /// Sees whether libgcc links one record to the one before. Another thread that unwinds or registers
+    /// meanwhile can hide the link, hence the retries; a wrong answer of `Tree` would only cost time.
+    fn detect() -> Unwinder {
+        if !cfg!(target_env = "gnu") || crate::host_symbol("__unw_add_dynamic_fde").is_some() {
+            return Unwinder::Llvm;
+        }
+        let is_linked = |_| {
+            let records = [Record::default(), Record::default()];
+            // SAFETY: there are no tables to outlive anything, and the records outlive the groups.
+            let groups = records.each_ref().map(|record| unsafe { Group::register(&[], record) });
+            let first = ptr::from_ref(&records[0]) as usize;
+            let is_linked = records[1].0.iter().any(|word| word.load(Ordering::Relaxed) == first);
+            drop(groups);
+            is_linked
+        };
+        if (0..8).any(is_linked) { Unwinder::List } else { Unwinder::Tree }
+    }
+}
+
+/// Tables that libgcc knows as one entry, until this is dropped.
+#[derive(Debug)]
+struct Group {
+    /// The empty table, the tables, and a null.
+    array: Vec<usize>,
+}
+
+impl Group {
+    /// # Safety
+    ///
+    /// The tables and the record must outlive the group, and the record must be a fresh one.
+    unsafe fn register(tables: &[usize], record: &Record) -> Group {
+        let array = [&[empty_table()], tables, &[0]].concat();
+        // SAFETY: the array is as libgcc wants it, and its contents stay in place until the drop.
+        #[cfg(target_env = "gnu")]
+        unsafe {
+            __register_frame_info_table(array.as_ptr(), record);
+        }
+        Group { array }
+    }
+
+    fn len(&self) -> usize {
+        self.array.len() - 2
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // SAFETY: the array is registered.
+        #[cfg(target_env = "gnu")]
+        unsafe {
+            __deregister_frame_info(self.array.as_ptr());
+        }
+    }
+}
+
+/// The `.eh_frame` tables of one range of code. Dropping this withdraws them.
+#[derive(Debug, Default)]
+pub struct UnwindTables {
+    /// What was passed to `__register_frame`, or for [`Unwinder::List`] what is in the groups.
+    tables: Vec<usize>,
+    groups: Vec<Group>,
+    /// A thread that is unwinding reads a record after it has let go of libgcc's lock, so the record of a
+    /// replaced group stays for as long as the code does.
+    #[expect(clippy::vec_box, reason = "libgcc holds their addresses")]
+    records: Vec<Box<Record>>,
+}
+
+impl UnwindTables {
+    /// Registers a table, which ends with a zero length.
+    ///
+    /// # Safety
+    ///
+    /// The table must be well formed, and stay in place until `self` is dropped. Its code must lie above
+    /// that of the tables before it, with nobody else's code between.
+    pub unsafe fn register(&mut self, table: *const u8) {
+        match Unwinder::current() {
+            // SAFETY: the caller vouches for the table.
+            Unwinder::Tree => unsafe { self.register_alone(table) },
+            // SAFETY: the same.
+            Unwinder::List => unsafe { self.register_in_group(table) },
+            // SAFETY: the same. Each entry starts with its length, and then zero if it is no function's.
+            Unwinder::Llvm => unsafe {
+                let mut entry = table;
+                while let length @ 1.. = entry.cast::<u32>().read_unaligned() {
+                    if entry.add(4).cast::<u32>().read_unaligned() != 0 {
+                        self.register_alone(entry);
+                    }
+                    entry = entry.add(4 + length as usize);
+                }
+            },
+        }
+    }
+
+    unsafe fn register_alone(&mut self, table_or_entry: *const u8) {
+        // SAFETY: as for `register`.
+        unsafe { __register_frame(table_or_entry) };
+        self.tables.push(table_or_entry as usize);
+    }
+
+    unsafe fn register_in_group(&mut self, table: *const u8) {
+        self.tables.push(table as usize);
+        let (mut kept, mut size) = (self.groups.len(), 1);
+        while kept >= FAN_IN - 1 && self.groups[kept - (FAN_IN - 1)].len() == size {
+            kept -= FAN_IN - 1;
+            size *= FAN_IN;
+        }
+        let record = self.records.push_mut(Box::default());
+        // SAFETY: the caller vouches for the tables, and the record is dropped after the groups.
+        let group = unsafe { Group::register(&self.tables[self.tables.len() - size..], record) };
+        // libgcc searches only the entry with the highest start not above an address. With the new entry
+        // in place first, and the old ones going from the lowest up, that entry always has the function,
+        // so a thread that unwinds meanwhile never misses.
+        self.groups.drain(kept..).for_each(drop);
+        self.groups.push(group);
+    }
+}
+
+impl Drop for UnwindTables {
+    fn drop(&mut self) {
+        if self.groups.is_empty() {
+            // SAFETY: each was registered alone, and is still in place.
+            self.tables.iter().rev().for_each(|&table| unsafe { __deregister_frame(table as *const u8) });
+        }
+    }
+}
