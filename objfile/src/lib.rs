@@ -1,1 +1,42 @@
 //! Springtail's object files and unwind tables.
+//!
+//! [`Text`] lays compiled functions out and describes them, for the JIT and for objects alike. An object
+//! is then made in two steps: `sections.rs` places code, data and symbols in a way that suits any format,
+//! and `elf.rs` adds what is ELF's own.
+
+#![forbid(unsafe_code)]
+
+mod eh_frame;
+#[cfg(feature = "object")]
+mod elf;
+#[cfg(feature = "object")]
+mod sections;
+mod text;
+
+pub use eh_frame::EhFrame;
+#[cfg(feature = "object")]
+pub use elf::write_elf;
+pub use text::{Placed, Text};
+
+use springtail_ir::WordSize;
+
+/// An instruction set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Machine {
+    /// x86-64.
+    X86_64,
+    /// 32-bit x86.
+    X86_32,
+    /// 64-bit Arm.
+    Arm64,
+}
+
+impl Machine {
+    /// The size of an address.
+    pub fn word_size(self) -> WordSize {
+        match self {
+            Machine::X86_64 | Machine::Arm64 => WordSize::Bits64,
+            Machine::X86_32 => WordSize::Bits32,
+        }
+    }
+}

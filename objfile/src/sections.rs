@@ -1,0 +1,202 @@
+//! The part of an object that is the same in every format: where code and data go, and their symbols.
+
+use std::collections::HashMap;
+
+use object::write::{Object, Relocation, SectionId, StandardSection, Symbol, SymbolId, SymbolSection};
+use object::{Architecture, BinaryFormat, Endianness, RelocationFlags, SymbolFlags, SymbolKind, SymbolScope};
+use springtail_codegen::CompiledFunction;
+use springtail_ir::{self as ir, DataRelocation, Error, Linkage, Module};
+
+use crate::{Machine, Text};
+
+/// The most bytes of code and data in one object, so that 32-bit displacements reach them all.
+const MAX_SIZE: u64 = i32::MAX as u64;
+
+/// An offset in a section.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub section: SectionId,
+    pub offset: u64,
+}
+
+impl Place {
+    pub fn plus(self, offset: u64) -> Place {
+        Place { offset: self.offset + offset, ..self }
+    }
+}
+
+/// An object with its code and data in place, and no relocations yet.
+pub(crate) struct Sections<'a> {
+    pub object: Object<'static>,
+    /// The start of the code.
+    pub text: Place,
+    /// The words of data that hold addresses, each with the place of its datum.
+    pub addresses: Vec<(Place, DataRelocation)>,
+    module: &'a Module,
+    /// The object's symbol for each of the module's. An import gets one when it is first used.
+    symbols: Vec<Option<SymbolId>>,
+    /// The symbols that generated code uses but the module does not declare.
+    undeclared: HashMap<&'static str, SymbolId>,
+}
+
+impl<'a> Sections<'a> {
+    pub fn new(format: BinaryFormat, text: &Text<'a>) -> Result<Sections<'a>, Error> {
+        let module = text.module;
+        let architecture = match text.machine {
+            Machine::X86_64 => Architecture::X86_64,
+            Machine::X86_32 => Architecture::I386,
+            Machine::Arm64 => Architecture::Aarch64,
+        };
+        let mut object = Object::new(format, architecture, Endianness::Little);
+        let section = object.section_id(StandardSection::Text);
+        let code = text.bytes();
+        let mut total = code.len() as u64;
+        object.set_section_data(section, code, CompiledFunction::ALIGN.into());
+        let mut sections = Sections {
+            object,
+            text: Place { section, offset: 0 },
+            addresses: Vec::new(),
+            module,
+            symbols: vec![None; module.symbols().len()],
+            undeclared: HashMap::new(),
+        };
+
+        for function in text.functions() {
+            let place = sections.text.plus(function.offset.into());
+            sections.define(function.id.into(), SymbolKind::Text, place, function.code.code_size.into());
+        }
+        let word = text.machine.word_size();
+        for &symbol in module.defined() {
+            let ir::SymbolKind::Data(id) = module.declaration(symbol).kind else { continue };
+            let Some(data) = module.data(id) else { continue };
+            total += data.size(word) + u64::from(data.align);
+            if total > MAX_SIZE {
+                return Err(
+                    Error::new("the code and data pass the limit of 2 GiB").in_symbol(module.name(id))
+                );
+            }
+            sections.add_data(symbol, data, word);
+        }
+        Ok(sections)
+    }
+
+    fn add_data(&mut self, symbol: ir::Symbol, data: &ir::Data, word: ir::WordSize) {
+        let mut image = data.image(word);
+        let has_addresses = !image.relocations.is_empty();
+        let kind = match (data.writable, has_addresses) {
+            (false, false) => StandardSection::ReadOnlyData,
+            (false, true) => StandardSection::ReadOnlyDataWithRel,
+            (true, false) if image.bytes.iter().all(|&byte| byte == 0) => StandardSection::UninitializedData,
+            (true, _) => StandardSection::Data,
+        };
+        let section = self.object.section_id(kind);
+        // An empty datum takes a byte, so that no two have one address.
+        let (room, align) = (image.size.max(1), data.align.into());
+        let offset = if kind == StandardSection::UninitializedData {
+            self.object.append_section_bss(section, room, align)
+        } else {
+            image.bytes.resize(room as usize, 0);
+            self.object.append_section_data(section, &image.bytes, align)
+        };
+        let place = Place { section, offset };
+        self.define(symbol, SymbolKind::Data, place, image.size);
+        self.addresses.extend(image.relocations.into_iter().map(|relocation| (place, relocation)));
+    }
+
+    fn define(&mut self, symbol: ir::Symbol, kind: SymbolKind, place: Place, size: u64) {
+        let scope = match self.module.declaration(symbol).linkage {
+            Linkage::Export => SymbolScope::Dynamic,
+            Linkage::Hidden => SymbolScope::Linkage,
+            _ => SymbolScope::Compilation,
+        };
+        self.symbols[symbol.index()] =
+            Some(self.add_symbol(self.module.name(symbol), kind, scope, Some(place), size));
+    }
+
+    pub fn add_symbol(
+        &mut self,
+        name: &str,
+        kind: SymbolKind,
+        scope: SymbolScope,
+        place: Option<Place>,
+        size: u64,
+    ) -> SymbolId {
+        self.object.add_symbol(Symbol {
+            name: name.into(),
+            value: place.map_or(0, |place| place.offset),
+            size,
+            kind,
+            scope,
+            weak: false,
+            section: place.map_or(SymbolSection::Undefined, |place| SymbolSection::Section(place.section)),
+            flags: SymbolFlags::None,
+        })
+    }
+
+    /// The object's symbol for one of the module's.
+    pub fn symbol(&mut self, symbol: ir::Symbol) -> SymbolId {
+        if let Some(id) = self.symbols[symbol.index()] {
+            return id;
+        }
+        let declaration = self.module.declaration(symbol);
+        let kind = match declaration.kind {
+            ir::SymbolKind::Function(..) => SymbolKind::Text,
+            ir::SymbolKind::Data(_) => SymbolKind::Data,
+        };
+        let id = self.add_symbol(&declaration.name, kind, SymbolScope::Dynamic, None, 0);
+        *self.symbols[symbol.index()].insert(id)
+    }
+
+    /// The symbol that the linker knows as `name`. A local symbol of that name is another one.
+    pub fn external(&mut self, name: &'static str) -> SymbolId {
+        let declared = self.module.lookup(name);
+        if let Some(symbol) =
+            declared.filter(|&symbol| self.module.declaration(symbol).linkage != Linkage::Local)
+        {
+            return self.symbol(symbol);
+        }
+        if let Some(&id) = self.undeclared.get(name) {
+            return id;
+        }
+        let id = self.add_symbol(name, SymbolKind::Text, SymbolScope::Dynamic, None, 0);
+        self.undeclared.insert(name, id);
+        id
+    }
+
+    /// Where `symbol` is defined, unless it is imported.
+    pub fn place_of(&self, symbol: SymbolId) -> Option<Place> {
+        let symbol = self.object.symbol(symbol);
+        Some(Place { section: symbol.section.id()?, offset: symbol.value })
+    }
+
+    pub fn relocate(
+        &mut self,
+        field: Place,
+        flags: RelocationFlags,
+        symbol: SymbolId,
+        addend: i64,
+    ) -> Result<(), Error> {
+        let relocation = Relocation { offset: field.offset, symbol, addend, flags };
+        self.object.add_relocation(field.section, relocation).map_err(failure)
+    }
+
+    /// Adds a relocation to a place of this object. No other definition can take that over.
+    pub fn relocate_locally(
+        &mut self,
+        field: Place,
+        flags: RelocationFlags,
+        target: Place,
+        addend: i64,
+    ) -> Result<(), Error> {
+        let section = self.object.section_symbol(target.section);
+        self.relocate(field, flags, section, target.offset as i64 + addend)
+    }
+
+    pub fn finish(self) -> Result<Vec<u8>, Error> {
+        self.object.write().map_err(failure)
+    }
+}
+
+fn failure(error: object::write::Error) -> Error {
+    Error::new(format!("the object cannot be written: {error}"))
+}

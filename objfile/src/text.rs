@@ -1,0 +1,94 @@
+//! Compiled functions laid end to end, and their frame table.
+
+use std::collections::HashMap;
+
+use springtail_abi::{Position, TableBuilder};
+use springtail_codegen::CompiledFunction;
+use springtail_ir::{Error, FuncId, Module, SourcePos};
+
+use crate::Machine;
+
+/// A compiled function and its place.
+#[derive(Clone, Copy, Debug)]
+pub struct Placed<'a> {
+    /// The function.
+    pub id: FuncId,
+    /// Where it starts, in bytes from the start of the text.
+    pub offset: u32,
+    /// What the compiler made of it.
+    pub code: &'a CompiledFunction,
+}
+
+/// A stretch of code, to be placed at a multiple of [`CompiledFunction::ALIGN`].
+#[derive(Debug)]
+pub struct Text<'a> {
+    pub(crate) machine: Machine,
+    pub(crate) module: &'a Module,
+    functions: Vec<Placed<'a>>,
+    size: u32,
+}
+
+impl<'a> Text<'a> {
+    /// Lays the functions out in order, with `room_after` spare bytes behind each.
+    pub fn new(
+        machine: Machine,
+        module: &'a Module,
+        functions: &'a [(FuncId, CompiledFunction)],
+        room_after: impl Fn(&CompiledFunction) -> u64,
+    ) -> Result<Text<'a>, Error> {
+        let mut text = Text { machine, module, functions: Vec::with_capacity(functions.len()), size: 0 };
+        for &(id, ref code) in functions {
+            let offset = text.size.next_multiple_of(CompiledFunction::ALIGN);
+            let end = u64::from(offset) + code.bytes.len() as u64 + room_after(code);
+            if end > i32::MAX as u64 {
+                return Err(Error::new("the code passes the limit of 2 GiB").in_symbol(module.name(id)));
+            }
+            text.size = end as u32;
+            text.functions.push(Placed { id, offset, code });
+        }
+        Ok(text)
+    }
+
+    /// The functions, in rising order of offset.
+    pub fn functions(&self) -> &[Placed<'a>] {
+        &self.functions
+    }
+
+    /// The code before relocation, with instructions that trap in the gaps.
+    pub fn bytes(&self) -> Vec<u8> {
+        let filler = match self.machine {
+            Machine::X86_64 | Machine::X86_32 => 0xcc, // int3
+            Machine::Arm64 => 0,                       // udf #0
+        };
+        let mut bytes = Vec::with_capacity(self.size as usize);
+        for function in &self.functions {
+            bytes.resize(function.offset as usize, filler);
+            bytes.extend_from_slice(&function.code.bytes);
+        }
+        bytes.resize(self.size as usize, filler);
+        bytes
+    }
+
+    /// The frame table, with zero in its [`CODE_FIELD`](springtail_abi::CODE_FIELD).
+    pub fn frame_table(&self) -> Result<Vec<u8>, Error> {
+        let position = |position: Option<SourcePos>| {
+            let SourcePos { file, line, column } = position?;
+            Some(Position { file: self.module.files().get(file.index())?, line, column })
+        };
+        let mut table = TableBuilder::default();
+        for &Placed { id, offset, code } in &self.functions {
+            table.function(self.module.name(id), offset, code.code_size, code.frame_size);
+            // Many safepoints may share one large set, which must not be read again for each.
+            let mut sets = HashMap::new();
+            for safepoint in &code.safepoints {
+                let roots = sets.entry(&safepoint.roots);
+                let roots = *roots.or_insert_with(|| table.root_set(code.roots_of(safepoint)));
+                table.safepoint(offset + safepoint.offset, roots, position(safepoint.position));
+            }
+            for trap in &code.traps {
+                table.trap(offset + trap.offset, trap.code.number(), position(trap.position));
+            }
+        }
+        table.finish(self.size).ok_or_else(|| Error::new("the frame table passes the limit of 2 GiB"))
+    }
+}

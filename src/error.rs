@@ -1,0 +1,42 @@
+//! Why something could not be compiled, linked or looked up.
+
+use crate::ir;
+
+/// Why something could not be compiled, linked or looked up.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The module is not valid, or passes a limit.
+    #[error(transparent)]
+    Ir(#[from] ir::Error),
+
+    /// A target or a processor feature is not supported.
+    #[error("{0}")]
+    Target(String),
+
+    /// The host has nothing for an import.
+    #[error("in @{user}: the import @{name} was not given an address, and is in no loaded library")]
+    UnresolvedImport {
+        /// The import.
+        name: String,
+        /// A function or datum that uses it.
+        user: String,
+    },
+
+    /// A symbol is used, but has no definition yet.
+    #[error("in @{user}: @{name} is declared but not defined")]
+    Undefined {
+        /// The symbol.
+        name: String,
+        /// A function or datum that uses it.
+        user: String,
+    },
+
+    /// The JIT is full, or the system refused it memory.
+    #[error("{0}")]
+    Memory(String),
+
+    /// A function that was asked for is missing, is not finalised, or has another signature.
+    #[error("{0}")]
+    Lookup(String),
+}

@@ -1,0 +1,243 @@
+//! Compiling into the running process.
+
+mod bindings;
+mod invoke;
+mod link;
+mod relocate;
+mod typed;
+
+use std::fmt;
+
+pub use typed::{CFunction, CResult, CValue};
+
+use crate::compile::Compilers;
+use crate::ir::{self, FuncId, Linkage, Module, Scalar, Signature, Symbol, TrapCode, Type};
+use crate::stack::Position;
+use crate::{Error, Options, Target, Timings};
+use bindings::Bindings;
+use invoke::Trampolines;
+use link::Image;
+
+/// A module that is compiled into the running process, a batch at a time.
+///
+/// Declare and define through [`module_mut`](Jit::module_mut), [`finalize`](Jit::finalize), run, and go on
+/// defining. Each batch costs only what is new in it, and other threads may keep running earlier code.
+/// Dropping the JIT frees all its code and data, so nothing may be running them or call them afterwards.
+///
+/// ```
+/// use springtail::ir::{CallConv, Linkage, Module, Signature, Type};
+/// use springtail::{Jit, Options};
+///
+/// extern "C" fn twice(x: f64) -> f64 {
+///     2.0 * x
+/// }
+///
+/// let mut jit = Jit::new(Module::new(), Options::default())?;
+/// jit.define_symbol("twice", twice as *const u8);
+///
+/// let module = jit.module_mut();
+/// let unary = Signature::new(CallConv::C, &[Type::F64], &[Type::F64]);
+/// let twice = module.declare_function("twice", Linkage::Import, unary.clone())?;
+/// let cos = module.declare_function("cos", Linkage::Import, unary.clone())?;
+/// let wave = module.declare_function("wave", Linkage::Local, unary)?;
+/// let mut b = module.build_function(wave)?;
+/// let cosine = b.call(cos, &[b.param(0)]).to_vec();
+/// let result = b.call(twice, &cosine).to_vec();
+/// b.ret(&result);
+/// b.finish()?;
+/// jit.finalize()?;
+///
+/// // SAFETY: the function calls only the two imports, which have these signatures.
+/// assert_eq!(unsafe { jit.invoke(wave, &[0.0_f64.into()]) }?, [2.0_f64.into()]);
+/// # Ok::<(), springtail::Error>(())
+/// ```
+pub struct Jit {
+    module: Module,
+    /// How many of the module's definitions are finalised.
+    finalized: usize,
+    compilers: Compilers,
+    bindings: Bindings,
+    trampolines: Trampolines,
+    image: Image,
+}
+
+/// An instruction of generated code that traps or may fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trap<'a> {
+    /// The reason.
+    pub code: TrapCode,
+    /// The name of the function.
+    pub function: &'a str,
+    /// The source position.
+    pub position: Option<Position<'a>>,
+}
+
+impl fmt::Display for Trap<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in @{}", self.code, self.function)?;
+        self.position.map_or(Ok(()), |position| write!(f, " at {position}"))
+    }
+}
+
+impl Jit {
+    /// A JIT that uses every optional instruction of this processor. Nothing is compiled until
+    /// [`finalize`](Jit::finalize).
+    pub fn new(module: Module, options: Options) -> Result<Jit, Error> {
+        Jit::for_target(module, &Target::native(), options)
+    }
+
+    /// A JIT that uses only the instructions of `target`, which this process must be able to run.
+    pub fn for_target(module: Module, target: &Target, options: Options) -> Result<Jit, Error> {
+        target.check_runs_here()?;
+        Ok(Jit {
+            module,
+            finalized: 0,
+            compilers: Compilers::new(*target, options),
+            bindings: Bindings::default(),
+            trampolines: Trampolines::default(),
+            image: Image::new(target.machine(), options.jit_capacity),
+        })
+    }
+
+    /// The module.
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// The module, to declare and define more. What is finalised must stay in it.
+    pub fn module_mut(&mut self) -> &mut Module {
+        &mut self.module
+    }
+
+    /// Gives the address for an import called `name`. Any other import is looked for among the process's
+    /// dynamic symbols, and in the maths library. An import keeps the address that it had when the first
+    /// use of it was finalised.
+    pub fn define_symbol(&mut self, name: &str, address: *const u8) {
+        self.bindings.given.insert(name.into(), address as usize);
+    }
+
+    /// Verifies, compiles and links all that was defined since the last time. Everything that it uses must
+    /// be defined or imported by now.
+    ///
+    /// # Errors
+    ///
+    /// A failure finalises nothing, and leaves all earlier code as it was. After [`Error::Ir`], which
+    /// cannot be mended, the new definitions are [discarded](Jit::discard_pending). After any other error
+    /// they still wait: supply what is missing and try again, or discard them.
+    pub fn finalize(&mut self) -> Result<(), Error> {
+        let result = self.link_pending();
+        match result {
+            Ok(()) => self.finalized = self.module.defined().len(),
+            Err(Error::Ir(_)) => self.discard_pending(),
+            Err(_) => {}
+        }
+        result
+    }
+
+    fn link_pending(&mut self) -> Result<(), Error> {
+        let Jit { module, compilers, bindings, image, .. } = self;
+        let pending = module.defined().get(self.finalized..);
+        let pending = pending
+            .filter(|pending| pending.iter().all(|&symbol| bindings.address(symbol).is_none()))
+            .ok_or_else(|| ir::Error::new("finalised definitions were taken out of the JIT's module"))?;
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let functions = compilers.compile(module, pending)?;
+        compilers.linking(|| image.link(module, pending, &functions, bindings))
+    }
+
+    /// Takes back the definitions that are not finalised. Their symbols stay declared, and can be defined
+    /// again.
+    pub fn discard_pending(&mut self) {
+        self.module.truncate_definitions(self.finalized);
+    }
+
+    /// The address of a function or datum that is finalised, or of an import that can be found.
+    pub fn address(&self, symbol: impl Into<Symbol>) -> Option<*const u8> {
+        let symbol = symbol.into();
+        self.module.symbols().get(symbol.index())?;
+        let declaration = self.module.declaration(symbol);
+        let import = || {
+            (declaration.linkage == Linkage::Import).then(|| self.bindings.find_import(&declaration.name))?
+        };
+        Some(self.bindings.address(symbol).or_else(import)? as *const u8)
+    }
+
+    fn function_address(&self, id: FuncId) -> Result<usize, Error> {
+        if self.module.as_function(id.into()).is_none() {
+            return Err(Error::Lookup("the function belongs to another module".into()));
+        }
+        self.address(id).map(|address| address as usize).ok_or_else(|| {
+            let cause = match self.module.declaration(id).linkage {
+                Linkage::Import => "an import that was not given an address, and is in no loaded library",
+                _ if self.module.is_defined(id) => "not finalised yet",
+                _ => "declared but not defined",
+            };
+            Error::Lookup(format!("@{} is {cause}", self.module.name(id)))
+        })
+    }
+
+    /// The finalised `c` function called `name`, if `F` is its type. The pointer is good until the JIT is
+    /// dropped, on any thread.
+    pub fn function<F: CFunction>(&self, name: &str) -> Result<F, Error> {
+        let id = self.module.lookup_function(name);
+        let id = id.ok_or_else(|| Error::Lookup(format!("there is no function @{name}")))?;
+        let signature = self.module.function_signature(id);
+        typed::cast(self.function_address(id)?, signature).ok_or_else(|| {
+            let (actual, wanted) = (describe(signature), std::any::type_name::<F>());
+            Error::Lookup(format!("@{name} is `{actual}`, which does not match `{wanted}`"))
+        })
+    }
+
+    /// Calls a finalised function of any convention, and gives its results. The first call with each
+    /// signature compiles a trampoline. A panic or an exception passes through.
+    ///
+    /// # Safety
+    ///
+    /// Running the function with these arguments must be sound: its addresses good, its imports of the
+    /// declared types. A trap raises a signal.
+    pub unsafe fn invoke(&mut self, id: FuncId, args: &[Scalar]) -> Result<Vec<Scalar>, Error> {
+        let callee = self.function_address(id)?;
+        let signature = self.module.function_signature(id);
+        if !args.iter().map(|arg| arg.ty()).eq(signature.params.iter().copied()) {
+            let given = list(&args.iter().map(|arg| arg.ty()).collect::<Vec<_>>());
+            let (name, actual) = (self.module.name(id), describe(signature));
+            return Err(Error::Lookup(format!("@{name} is `{actual}`, but the arguments are ({given})")));
+        }
+        let trampoline = self.trampolines.get(signature, &mut self.compilers, &mut self.image)?;
+        // SAFETY: the trampoline and the arguments fit the signature, and the caller vouches for the callee.
+        Ok(unsafe { invoke::call(trampoline, callee, args, &signature.results) })
+    }
+
+    /// The trap of the instruction at `pc`, if this JIT has one there. It neither locks nor allocates, so
+    /// a signal handler may call it.
+    pub fn trap_at(&self, pc: usize) -> Option<Trap<'_>> {
+        let table = self.image.frame_table(pc)?;
+        let trap = table.trap_at(pc)?;
+        let (code, function) = (TrapCode::from_number(trap.reason)?, table.function_at(pc)?.name);
+        Some(Trap { code, function, position: trap.position })
+    }
+
+    /// The time spent so far in each phase, if [`Options::timings`] is set.
+    pub fn timings(&self) -> Timings {
+        self.compilers.timings()
+    }
+}
+
+impl fmt::Debug for Jit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jit").field("finalized", &self.finalized).finish_non_exhaustive()
+    }
+}
+
+fn list(types: &[Type]) -> String {
+    types.iter().map(|ty| ty.name()).collect::<Vec<_>>().join(", ")
+}
+
+fn describe(signature: &Signature) -> String {
+    let Signature { conv, params, results, variadic, .. } = signature;
+    let (more, arrow) = (if *variadic { ", ..." } else { "" }, if results.is_empty() { "" } else { " -> " });
+    format!("fn {}({}{more}){arrow}{}", conv.name(), list(params), list(results))
+}

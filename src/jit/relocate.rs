@@ -1,0 +1,72 @@
+//! Filling in the fields of code that refer to symbols.
+
+use springtail_codegen::RelocationKind;
+
+use crate::ir::WordSize;
+
+/// How far a [`RelocationKind::Branch26`] reaches, either way.
+pub(super) const BRANCH26_REACH: u64 = 1 << 27;
+
+/// The size of a veneer.
+pub(super) const VENEER_SIZE: usize = 12;
+
+/// Whether the kind refers to a symbol's entry in the global offset table, rather than to the symbol.
+pub(super) fn needs_entry(kind: RelocationKind) -> bool {
+    use RelocationKind::*;
+    matches!(kind, GotRelative32 | GotOffset32 | GotPage21 | GotPageOffset12)
+}
+
+/// Code that is being relocated, before it is copied to where it runs.
+pub(super) struct Patcher<'a> {
+    pub code: &'a mut [u8],
+    /// Where the code will run.
+    pub address: u64,
+    /// The base that offsets into the global offset table count from.
+    pub got: u64,
+    pub word: WordSize,
+}
+
+impl Patcher<'_> {
+    /// Makes the field at `offset` refer to `target`, which includes the addend and is the entry's address
+    /// if the kind needs one. If that is out of reach it changes nothing, and gives `None`.
+    pub fn patch(&mut self, offset: usize, kind: RelocationKind, target: u64) -> Option<()> {
+        use RelocationKind::*;
+        let place = self.address + offset as u64;
+        let from = |origin: u64| target.wrapping_sub(origin) as i64;
+        let bits = match kind {
+            Branch32 | Relative32 | GotRelative32 | GotBase32 => self.displacement(from(place))?,
+            GotOffset32 => self.displacement(from(self.got))?,
+            Branch26 => signed_field(from(place) >> 2, 26)?,
+            Page21 | GotPage21 => {
+                let pages = signed_field(from(place & !0xfff) >> 12, 21)?;
+                (pages & 3) << 29 | (pages >> 2) << 5
+            }
+            PageOffset12 => (target as u32 & 0xfff) << 10,
+            GotPageOffset12 => (target as u32 & 0xfff) >> 3 << 10,
+        };
+        let field: &mut [u8; 4] = self.code[offset..].first_chunk_mut()?;
+        *field = (u32::from_le_bytes(*field) | bits).to_le_bytes();
+        Some(())
+    }
+
+    /// Addresses wrap on a 32-bit machine, so there everything is in reach.
+    fn displacement(&self, distance: i64) -> Option<u32> {
+        (self.word == WordSize::Bits32 || i32::try_from(distance).is_ok()).then_some(distance as u32)
+    }
+
+    /// Sends the [`RelocationKind::Branch26`] at `offset` to `target` through a veneer, written at the
+    /// offset `veneer`. The veneer changes only x16, which a linker's veneer may change too.
+    pub fn patch_through_veneer(&mut self, offset: usize, veneer: usize, target: u64) -> Option<()> {
+        // adrp x16, page; add x16, x16, offset; br x16
+        let instructions = [0x9000_0010_u32, 0x9100_0210, 0xd61f_0200].map(u32::to_le_bytes);
+        self.code[veneer..veneer + VENEER_SIZE].copy_from_slice(instructions.as_flattened());
+        self.patch(veneer, RelocationKind::Page21, target)?;
+        self.patch(veneer + 4, RelocationKind::PageOffset12, target)?;
+        self.patch(offset, RelocationKind::Branch26, self.address + veneer as u64)
+    }
+}
+
+/// The low `width` bits of `value`, if it fits in that many with its sign.
+fn signed_field(value: i64, width: u32) -> Option<u32> {
+    matches!(value >> (width - 1), 0 | -1).then_some(value as u32 & ((1 << width) - 1))
+}
