@@ -16,6 +16,7 @@ mod inst;
 mod module;
 mod ops;
 mod scalar;
+pub mod text;
 mod types;
 mod verify;
 

@@ -63,6 +63,7 @@ pub struct Module {
     signature_ids: HashMap<Signature, SigId>,
     files: Vec<String>,
     file_ids: HashMap<String, FileId>,
+    text_file: Option<FileId>,
     /// Memory that each builder hands on to the next.
     pub(crate) spare_draft: Option<Box<Draft>>,
 }
@@ -190,6 +191,18 @@ impl Module {
         self.files.push(path.into());
         self.file_ids.insert(path.into(), id);
         id
+    }
+
+    /// Adds the text that the module is read from as a source file. [`Module::file`] never gives its id, so
+    /// the printer can tell the text's own positions from those that it spells out.
+    pub(crate) fn set_text_file(&mut self, path: &str) -> FileId {
+        self.files.push(path.into());
+        *self.text_file.insert(FileId::new(self.files.len() - 1))
+    }
+
+    /// The text that the module was read from, if any.
+    pub(crate) fn text_file(&self) -> Option<FileId> {
+        self.text_file
     }
 
     /// The source files' paths, indexed by [`FileId`].

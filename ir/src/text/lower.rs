@@ -1,0 +1,89 @@
+//! Turns items into a module: declares every symbol, then defines each.
+
+use std::collections::HashMap;
+
+use super::diagnostic::{Checked, Report, Reported, Span};
+use super::quote;
+use super::syntax::{Item, ItemKind, Name, Piece};
+use crate::draft::Draft;
+use crate::{Data, DataId, DataItem, Error, FileId, Linkage, Module, Symbol, SymbolKind, Verifier};
+
+/// What all the items of a file share.
+pub(super) struct Lowering<'s, 'r> {
+    pub module: Module,
+    pub report: &'r mut Report<'s>,
+    /// The text itself, as a source of positions.
+    pub file: FileId,
+    pub draft: Draft,
+    pub verifier: Verifier,
+    /// Where each name is first declared, even if the module refused it.
+    declared: HashMap<String, Span>,
+}
+
+/// The module that `items` describe, which is whole and verified if nothing is reported.
+pub(super) fn module<'s>(items: Vec<Item<'s>>, file_name: &str, report: &mut Report<'s>) -> Module {
+    let mut module = Module::new();
+    let file = module.set_text_file(file_name);
+    let (draft, verifier) = (Draft::default(), Verifier::default());
+    let mut lowering = Lowering { module, report, file, draft, verifier, declared: HashMap::new() };
+    let symbols: Vec<_> = items.iter().map(|item| lowering.declare(item)).collect();
+    for (item, symbol) in items.into_iter().zip(symbols) {
+        _ = match (symbol.map(|symbol| lowering.module.declaration(symbol).kind), item.kind) {
+            (Ok(SymbolKind::Function(id, _)), ItemKind::Function(_, Some(body))) => {
+                lowering.define_function(id, item.name.span, &body)
+            }
+            (Ok(SymbolKind::Data(id)), ItemKind::Data(data, pieces)) if item.linkage != Linkage::Import => {
+                lowering.define_data(id, item.name.span, data, pieces)
+            }
+            _ => Ok(()),
+        };
+    }
+    lowering.module
+}
+
+impl Lowering<'_, '_> {
+    /// Reports an error of the module's at `span`.
+    pub fn place<T>(&mut self, span: Span, result: Result<T, Error>) -> Checked<T> {
+        result.map_err(|error| self.report.error(span, error.message()))
+    }
+
+    fn declare(&mut self, item: &Item) -> Checked<Symbol> {
+        let Name { text, span } = &item.name;
+        if let Some(&first) = self.declared.get(&**text) {
+            return Err(self.report.duplicate(*span, first));
+        }
+        self.declared.insert(text.to_string(), *span);
+        let symbol = match &item.kind {
+            ItemKind::Function(signature, _) => {
+                self.module.declare_function(text, item.linkage, signature.clone()).map(Symbol::from)
+            }
+            ItemKind::Data(..) => self.module.declare_data(text, item.linkage).map(Symbol::from),
+        };
+        self.place(*span, symbol)
+    }
+
+    pub fn symbol(&mut self, name: &Name) -> Checked<Symbol> {
+        match self.module.lookup(&name.text) {
+            Some(symbol) => Ok(symbol),
+            None if self.declared.contains_key(&*name.text) => Err(Reported),
+            None => {
+                let known = self.declared.keys().map(|name| quote::name('@', name));
+                Err(self.report.unknown(name.span, "symbol", known))
+            }
+        }
+    }
+
+    fn define_data(&mut self, id: DataId, span: Span, mut data: Data, pieces: Vec<Piece>) -> Checked<()> {
+        for piece in pieces {
+            match (piece, data.items.last_mut()) {
+                (Piece::Plain(DataItem::Bytes(more)), Some(DataItem::Bytes(bytes))) => bytes.extend(more),
+                (Piece::Plain(item), _) => data.items.push(item),
+                (Piece::Address(name, offset), _) => {
+                    data.items.extend(self.symbol(&name).map(|symbol| DataItem::Address(symbol, offset)));
+                }
+            }
+        }
+        let defined = self.module.define_data(id, data);
+        self.place(span, defined)
+    }
+}

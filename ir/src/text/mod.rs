@@ -1,0 +1,55 @@
+//! The text form, which `docs/ir.md` describes.
+//!
+//! Reading goes from text to tokens (`lexer.rs`), to a flat syntax tree (`parser.rs`, `statement.rs`), to a
+//! module (`lower.rs`). The tree is there because definitions come in any order: all the names of a function
+//! are collected and its types inferred (`scope.rs`) before any instruction is written (`body.rs`). The
+//! grammar does not nest, so nothing recurses.
+//!
+//! ```
+//! use springtail_ir::text;
+//!
+//! let module = text::parse("fn c @twice(%x: i32) -> i32 {\n %y = add %x, %x\n ret %y\n}", "twice.sir");
+//! assert!(text::print(&module.unwrap()).contains("%y = add %x, %x"));
+//!
+//! let errors = text::parse("fn c @f(%count: i32) -> i32 { ret %cuont }", "f.sir").unwrap_err();
+//! assert_eq!(errors[0].to_string(), "1:35: unknown value `%cuont`; did you mean `%count`?");
+//! ```
+
+mod body;
+mod diagnostic;
+mod dot;
+mod lexer;
+mod lower;
+mod mnemonic;
+mod names;
+mod number;
+mod parser;
+mod print;
+mod print_inst;
+mod quote;
+mod scope;
+mod statement;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+pub use diagnostic::Diagnostic;
+pub use dot::dot;
+pub use names::block_label;
+pub use print::print;
+pub use print_inst::print_inst;
+
+use crate::Module;
+
+/// Reads and verifies a module. An instruction with no position of its own gets its place in `file_name`.
+///
+/// On failure there is at least one diagnostic, and they are in the order of the text.
+pub fn parse(source: &str, file_name: &str) -> Result<Module, Vec<Diagnostic>> {
+    let mut report = diagnostic::Report::new(source);
+    let tokens = lexer::tokens(source, &mut report);
+    match parser::items(source, tokens, &mut report).map(|items| lower::module(items, file_name, &mut report))
+    {
+        Some(module) if report.is_clean() => Ok(module),
+        _ => Err(report.finish()),
+    }
+}

@@ -1,0 +1,284 @@
+//! Reads the body of a function: labels, slots and instructions.
+
+use super::diagnostic::Checked;
+use super::lexer::Kind;
+use super::mnemonic::{INSTRUCTIONS, SCALES};
+use super::parser::Parser;
+use super::syntax::{Address, Binding, Block, Body, Name, Operand, OperandKind, Statement, Target};
+use crate::{Access, AccessFlags, Offset, Op, Scale, SlotData, TrapCode};
+
+impl<'s> Parser<'s, '_> {
+    /// From `{` to `}`. It gives `None` if there were errors between them.
+    pub fn body(&mut self, params: Vec<Binding<'s>>, noinline: bool) -> Checked<Option<Body<'s>>> {
+        let open = self.span();
+        self.expect("{")?;
+        let entry = Block { label: None, is_cold: false, params, statements: Vec::new() };
+        let mut body = Body { noinline, slots: Vec::new(), blocks: vec![entry] };
+        let mut is_whole = true;
+        while !self.eat("}") {
+            if self.kind() == Kind::End || self.at_item() {
+                self.report.error(open, "this `{` has no `}`");
+                self.back_to_end_of_line();
+                return Ok(None);
+            }
+            if self.line(&mut body).is_err() {
+                is_whole = false;
+                while !self.at_end_of_statement() {
+                    self.advance();
+                }
+            }
+        }
+        Ok(is_whole.then_some(body))
+    }
+
+    fn at_end_of_statement(&self) -> bool {
+        self.at_end_of_line() || self.text() == "}"
+    }
+
+    fn line(&mut self, body: &mut Body<'s>) -> Checked<()> {
+        let is_label = |kind| matches!(kind, Kind::Word | Kind::String);
+        let (second, second_text) = self.ahead(1);
+        if is_label(self.kind()) && matches!(second_text, ":" | "(") {
+            return self.block(body, false);
+        } else if is_label(second.kind) && self.eat("cold") {
+            return self.block(body, true);
+        } else if self.eat("slot") {
+            body.slots.push(self.slot()?);
+        } else if self.kind() != Kind::Newline {
+            let (statement, last) = (self.statement()?, body.blocks.len() - 1);
+            body.blocks[last].statements.push(statement);
+        }
+        if self.text() == "}" { Ok(()) } else { self.end_of_line() }
+    }
+
+    fn label(&mut self) -> Checked<Name<'s>> {
+        self.name(if self.kind() == Kind::String { Kind::String } else { Kind::Word }, "a label")
+    }
+
+    fn block(&mut self, body: &mut Body<'s>, is_cold: bool) -> Checked<()> {
+        let label = Some(self.label()?);
+        let params = if self.text() == "(" { self.parenthesised(Self::param)? } else { Vec::new() };
+        self.expect(":")?;
+        match &mut body.blocks[..] {
+            [entry] if entry.label.is_none() && entry.statements.is_empty() => {
+                (entry.label, entry.is_cold) = (label, is_cold);
+                if let Some(param) = params.first() {
+                    let message = "the first block has the function's parameters, and none of its own";
+                    return Err(self.report.error(param.span, message));
+                }
+            }
+            _ => body.blocks.push(Block { label, is_cold, params, statements: Vec::new() }),
+        }
+        Ok(())
+    }
+
+    fn slot(&mut self) -> Checked<(Name<'s>, SlotData)> {
+        let name = self.name(Kind::Slot, "a name such as `$buffer`")?;
+        let mut slot = SlotData::new(self.size()?);
+        if self.eat("align") {
+            slot = slot.align(self.alignment(SlotData::MAX_ALIGN)?);
+        }
+        if self.eat("refs") {
+            slot = slot.refs(self.list(|parser| parser.unsigned("the number of a word"))?);
+        }
+        Ok((name, slot))
+    }
+
+    fn unsigned(&mut self, what: &str) -> Checked<u32> {
+        Ok(self.integer(0..=u32::MAX.into(), what)? as u32)
+    }
+
+    fn result(&mut self) -> Checked<Binding<'s>> {
+        let start = self.span();
+        let name =
+            if self.eat("_") { None } else { Some(self.name(Kind::Value, "a name such as `%x`, or `_`")?) };
+        let ty = if self.eat(":") { Some(self.ty()?) } else { None };
+        Ok(Binding { name, ty, span: self.since(start) })
+    }
+
+    fn statement(&mut self) -> Checked<Statement<'s>> {
+        let span = self.span();
+        let mut results = Vec::new();
+        if self.kind() == Kind::Value || self.text() == "_" {
+            results = self.list(Self::result)?;
+            self.expect("=")?;
+        }
+        let op = match INSTRUCTIONS.get(self.text()) {
+            Some(&op) => op,
+            None if self.kind() != Kind::Word => return Err(self.expected("an instruction")),
+            None => return Err(self.report.unknown(self.span(), "instruction", INSTRUCTIONS.keys())),
+        };
+        self.advance();
+        let mut statement = Statement {
+            span,
+            results,
+            op,
+            addresses: Vec::new(),
+            operands: Vec::new(),
+            targets: Vec::new(),
+            cases: Vec::new(),
+            signature: None,
+            position: None,
+        };
+        self.arguments(&mut statement)?;
+        self.trailer(&mut statement)?;
+        statement.span = self.since(span);
+        if self.eat("at") {
+            let file = self.name(Kind::String, "a file name in quotes")?;
+            self.expect(":")?;
+            let line = self.unsigned("a line number")?;
+            let column = if self.eat(":") { self.unsigned("a column number")? } else { 0 };
+            statement.position = Some((file, line, column));
+        }
+        Ok(statement)
+    }
+
+    /// The addresses, operands and targets that `op` always has, in that order.
+    fn arguments(&mut self, statement: &mut Statement<'s>) -> Checked<()> {
+        let (addresses, operands, targets) = match statement.op {
+            Op::Const(_) | Op::Unary(_) | Op::Convert(_) | Op::TagBits(_) => (0, 1, 0),
+            Op::Call(..) | Op::TailCall(..) => (0, 1, 0),
+            Op::Binary(_) | Op::Overflow(_) | Op::Compare(_) => (0, 2, 0),
+            Op::Select => (0, 3, 0),
+            Op::Load(_) | Op::AtomicLoad(_) => (1, 0, 0),
+            Op::Store(_) | Op::AtomicStore(_) | Op::AtomicRmw(..) => (1, 1, 0),
+            Op::AtomicCas(_) | Op::Fill(_) => (1, 2, 0),
+            Op::Copy(_) => (2, 1, 0),
+            Op::Jump(_) => (0, 0, 1),
+            Op::Branch(_) => (0, 1, 2),
+            Op::Switch(..) => (0, 1, 1),
+            _ => (0, 0, 0),
+        };
+        statement.addresses.reserve_exact(addresses);
+        statement.operands.reserve_exact(operands);
+        statement.targets.reserve_exact(targets);
+        for position in 0..addresses + operands + targets {
+            if position > 0 {
+                self.expect(",")?;
+            }
+            if position < addresses {
+                statement.addresses.push(self.address()?);
+            } else if position < addresses + operands {
+                statement.operands.push(self.operand()?);
+            } else {
+                statement.targets.push(self.target()?);
+            }
+        }
+        Ok(())
+    }
+
+    /// What follows the arguments.
+    fn trailer(&mut self, statement: &mut Statement<'s>) -> Checked<()> {
+        match &mut statement.op {
+            Op::TagBits(mask) => {
+                self.expect(",")?;
+                *mask = self.integer(0..=u8::MAX.into(), "a mask of tag bits")? as u8;
+            }
+            Op::Load(access) | Op::Store(access) => self.access_marks(access)?,
+            Op::Call(..) | Op::TailCall(..) => {
+                statement.operands.extend(self.parenthesised(Self::operand)?);
+                if self.eat("as") {
+                    let (start, conv) = (self.span(), self.convention()?);
+                    statement.signature = Some(Box::new((self.signature(conv)?.0, self.since(start))));
+                }
+            }
+            Op::Switch(..) => {
+                while self.eat(",") {
+                    statement.cases.push(self.number()?);
+                    self.expect(":")?;
+                    statement.targets.push(self.target()?);
+                }
+            }
+            Op::Return(_) if !self.at_end_of_statement() && self.text() != "at" => {
+                statement.operands = self.list(Self::operand)?;
+            }
+            Op::Trap(code) if self.at_number() => {
+                *code = TrapCode::User(self.integer(0..=u16::MAX.into(), "a trap number")? as u16);
+            }
+            Op::Trap(code) => {
+                *code =
+                    self.choice("trap reason", TrapCode::BUILT_IN.iter().map(|entry| (entry.0, entry.1)))?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn access_marks(&mut self, access: &mut Access) -> Checked<()> {
+        let marks =
+            AccessFlags::NAMED.iter().map(|&(flag, name)| (Some(flag), name)).chain([(None, "alias")]);
+        while self.kind() == Kind::Word && self.text() != "at" {
+            match self.choice("mark", marks.clone())? {
+                Some(flag) => access.flags = access.flags | flag,
+                None => access.alias = self.integer(0..=u8::MAX.into(), "an alias class")? as u8,
+            }
+        }
+        Ok(())
+    }
+
+    fn target(&mut self) -> Checked<Target<'s>> {
+        let label = self.label()?;
+        let args = if self.text() == "(" { self.parenthesised(Self::operand)? } else { Vec::new() };
+        Ok(Target { span: self.since(label.span), label, args })
+    }
+
+    fn operand(&mut self) -> Checked<Operand<'s>> {
+        let start = self.span();
+        let kind = match self.kind() {
+            Kind::Value => OperandKind::Value(self.name(Kind::Value, "a value")?),
+            Kind::Symbol => OperandKind::Symbol(self.name(Kind::Symbol, "a symbol")?),
+            Kind::Slot => OperandKind::Slot(self.name(Kind::Slot, "a slot")?),
+            _ if self.eat("exitframe") => OperandKind::ExitFrame,
+            _ if self.at_words() => OperandKind::Size(self.size()?),
+            _ if self.at_number() => {
+                let (number, _) = self.number()?;
+                OperandKind::Number(number, if self.eat(":") { Some(self.ty()?) } else { None })
+            }
+            _ => return Err(self.expected("an operand")),
+        };
+        Ok(Operand { kind, span: self.since(start) })
+    }
+
+    /// A base or index. A size has parentheses here, to keep it apart from the offset.
+    fn address_operand(&mut self) -> Checked<Operand<'s>> {
+        if self.eat("(") {
+            let operand = self.operand()?;
+            self.expect(")")?;
+            Ok(operand)
+        } else if self.at_words() {
+            Err(self.report.error(self.span(), "a size needs parentheses to be a base or an index"))
+        } else {
+            self.operand()
+        }
+    }
+
+    fn address(&mut self) -> Checked<Address<'s>> {
+        let start = self.span();
+        if !self.eat("[") {
+            return Err(self.expected("an address such as `[%p + 8]`"));
+        }
+        let (base, mut index, mut offset) = (self.address_operand()?, None, Offset::ZERO);
+        while !self.eat("]") {
+            let is_added = self.eat("+");
+            if !is_added && self.text() != "-" {
+                return Err(self.expected("`+`, `-` or `]`"));
+            }
+            if !is_added || self.at_number() && self.ahead(1).1 != "*" {
+                offset = self.term(offset)?;
+                continue;
+            }
+            let operand = self.address_operand()?;
+            if index.is_some() {
+                return Err(self.report.error(operand.span, "an address has at most one index"));
+            }
+            index = Some((operand, if self.eat("*") { self.scale()? } else { Scale::One }));
+        }
+        Ok(Address { base, index, offset, span: self.since(start) })
+    }
+
+    fn scale(&mut self) -> Checked<Scale> {
+        let (start, size) = (self.span(), self.term(Offset::ZERO)?);
+        let scale = SCALES.iter().find(|entry| entry.1 == size).map(|entry| entry.0);
+        scale.ok_or_else(|| self.report.error(self.since(start), "a scale is 1, 2, 4, 8 or 1w"))
+    }
+}

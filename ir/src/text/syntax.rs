@@ -1,0 +1,100 @@
+//! The syntax tree: what the text says, before any name is looked up.
+
+use std::borrow::Cow;
+
+use super::diagnostic::Span;
+use super::number::Number;
+use crate::{Data, DataItem, Linkage, Offset, Op, Scale, Signature, SlotData, Type};
+
+/// A name without its sigil or quotes. The span has both.
+#[derive(Clone, Debug)]
+pub(super) struct Name<'s> {
+    pub text: Cow<'s, str>,
+    pub span: Span,
+}
+
+/// A function or datum.
+pub(super) struct Item<'s> {
+    pub name: Name<'s>,
+    pub linkage: Linkage,
+    pub kind: ItemKind<'s>,
+}
+
+pub(super) enum ItemKind<'s> {
+    /// An import has no body, and nor has a function whose body had a syntax error.
+    Function(Signature, Option<Body<'s>>),
+    /// The datum's marks, and the pieces that become its items.
+    Data(Data, Vec<Piece<'s>>),
+}
+
+pub(super) enum Piece<'s> {
+    Plain(DataItem),
+    Address(Name<'s>, Offset),
+}
+
+pub(super) struct Body<'s> {
+    pub noinline: bool,
+    pub slots: Vec<(Name<'s>, SlotData)>,
+    /// The first is the entry block, and has the function's parameters.
+    pub blocks: Vec<Block<'s>>,
+}
+
+pub(super) struct Block<'s> {
+    /// Only the entry block may have none.
+    pub label: Option<Name<'s>>,
+    pub is_cold: bool,
+    pub params: Vec<Binding<'s>>,
+    pub statements: Vec<Statement<'s>>,
+}
+
+/// A parameter, which always has a type, or a result.
+pub(super) struct Binding<'s> {
+    pub name: Option<Name<'s>>,
+    pub ty: Option<Type>,
+    pub span: Span,
+}
+
+/// An instruction. The parser sees to it that each list has the length that the operation needs.
+pub(super) struct Statement<'s> {
+    pub span: Span,
+    pub results: Vec<Binding<'s>>,
+    /// Its lists, edges, offsets and callee are blank.
+    pub op: Op,
+    pub addresses: Vec<Address<'s>>,
+    /// All but those in addresses and targets. A callee is the first.
+    pub operands: Vec<Operand<'s>>,
+    pub targets: Vec<Target<'s>>,
+    /// The value for each target of a switch after the default.
+    pub cases: Vec<(Number<'s>, Span)>,
+    /// The signature of an indirect call.
+    pub signature: Option<Box<(Signature, Span)>>,
+    /// An explicit file, line and column.
+    pub position: Option<(Name<'s>, u32, u32)>,
+}
+
+pub(super) struct Operand<'s> {
+    pub kind: OperandKind<'s>,
+    pub span: Span,
+}
+
+pub(super) enum OperandKind<'s> {
+    Value(Name<'s>),
+    Symbol(Name<'s>),
+    Slot(Name<'s>),
+    ExitFrame,
+    Size(Offset),
+    Number(Number<'s>, Option<Type>),
+}
+
+pub(super) struct Address<'s> {
+    pub base: Operand<'s>,
+    pub index: Option<(Operand<'s>, Scale)>,
+    pub offset: Offset,
+    pub span: Span,
+}
+
+pub(super) struct Target<'s> {
+    pub label: Name<'s>,
+    pub args: Vec<Operand<'s>>,
+    pub span: Span,
+}
