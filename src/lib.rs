@@ -36,6 +36,8 @@
 //! | `cli` | the `springtail` program, and the three before |
 
 mod compile;
+#[cfg(feature = "disasm")]
+mod disasm;
 mod error;
 mod jit;
 #[cfg(feature = "object")]
@@ -44,6 +46,8 @@ mod options;
 mod target;
 
 pub use compile::Timings;
+#[cfg(feature = "disasm")]
+pub use disasm::disassemble;
 pub use error::Error;
 pub use jit::{CFunction, CResult, CValue, Jit, Trap};
 #[cfg(feature = "object")]

@@ -1,0 +1,249 @@
+//! Listings: machine code beside the IR that it comes from, and all that the compiler records about it.
+//!
+//! The instructions are read back by decoders that share nothing with the emitters, so a listing shows what
+//! a processor would see.
+
+mod decode;
+
+use std::fmt::{self, Write};
+
+use springtail_codegen::{CompiledFunction, Relocation, RelocationKind, RelocationTarget, UnwindOp};
+
+use crate::compile::Compilers;
+use crate::ir::{Block, FuncId, Module, SourcePos, text};
+use crate::{Arch, Error, Options, Target};
+use decode::Decoder;
+
+/// Verifies and compiles a module, and lists the machine code of each function.
+///
+/// Each stretch of code stands under the IR instruction that it comes from. A comment gives an
+/// instruction's relocation, the roots of a call, the reason for a trap, and how unwinding changes after it.
+/// Offsets are in hexadecimal, from the start of the function. The layout is for people, and may change.
+///
+/// ```
+/// use springtail::{Options, Target, ir};
+///
+/// let source = "
+///     import fn tail @next(i32) -> i32
+///     export fn tail @step(%n: i32) -> i32 {
+///     entry:
+///         %more = add %n, 1
+///         tailcall @next(%more)
+///     }";
+/// let module = ir::text::parse(source, "step.sir").unwrap();
+/// let listing = springtail::disassemble(&module, &Target::host(), Options::default())?;
+/// assert!(listing.contains("%more = add %n, 1") && listing.contains("got(@next)"));
+/// # Ok::<(), springtail::Error>(())
+/// ```
+pub fn disassemble(module: &Module, target: &Target, options: Options) -> Result<String, Error> {
+    let options = Options { annotate: true, ..options };
+    let functions = Compilers::new(*target, options).compile(module, module.defined())?;
+    let list = |(id, compiled): &(FuncId, CompiledFunction)| {
+        Listing { module, arch: target.arch(), id: *id, compiled }.to_string()
+    };
+    Ok(functions.iter().map(list).collect::<Vec<_>>().join("\n"))
+}
+
+struct Listing<'a> {
+    module: &'a Module,
+    arch: Arch,
+    id: FuncId,
+    compiled: &'a CompiledFunction,
+}
+
+impl fmt::Display for Listing<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Listing { module, compiled, .. } = *self;
+        let function = module.function(self.id).expect("it was compiled");
+        let (code, tables) = compiled.bytes.split_at(compiled.code_size as usize);
+        let (conv, name) = (module.function_signature(self.id).conv.name(), module.name(self.id));
+        writeln!(f, "fn {conv} @{name}  ; {} bytes of code, a frame of {}", code.len(), compiled.frame_size)?;
+
+        let mut decoder = Decoder::new(self.arch);
+        let (mut marks, mut relocations) = (&compiled.marks[..], &compiled.relocations[..]);
+        let (mut traps, mut safepoints, mut steps) =
+            (&compiled.traps[..], &compiled.safepoints[..], &compiled.unwind[..]);
+        let (mut start, mut block): (u32, Option<Block>) = (0, None);
+        while (start as usize) < code.len() {
+            for mark in take(&mut marks, |mark| mark.offset <= start) {
+                if let Some(home) = function.block_of(mark.inst).filter(|&home| block != Some(home)) {
+                    writeln!(f, "{}:", text::block_label(function, home))?;
+                    block = Some(home);
+                }
+                writeln!(f, "    {}", text::print_inst(module, function, mark.inst))?;
+            }
+            let next = relocations.first().map(|relocation| (relocation.offset, self.relocation(relocation)));
+            let instruction =
+                decoder.decode(code, start, next.as_ref().map(|(offset, name)| (*offset, &**name)));
+            let end = start + instruction.length;
+
+            let mut notes = Vec::new();
+            let relocated = take(&mut relocations, |relocation| relocation.offset < end);
+            notes
+                .extend(relocated.iter().skip(instruction.names_symbol.into()).map(|it| self.relocation(it)));
+            for trap in take(&mut traps, |trap| trap.offset < end) {
+                notes.push(format!("trap: {}{}", trap.code, self.position(trap.position)));
+            }
+            for safepoint in take(&mut safepoints, |safepoint| safepoint.offset <= end) {
+                notes.push(self.roots(compiled.roots_of(safepoint)) + &self.position(safepoint.position));
+            }
+            notes.extend(take(&mut steps, |step| step.offset <= end).iter().map(|step| self.unwind(step.op)));
+
+            let bytes = hexadecimal(&code[start as usize..end as usize]);
+            let width = if self.arch == Arch::Arm64 { 8 } else { 20 };
+            match notes.is_empty() {
+                true => writeln!(f, "{start:12x}  {bytes:width$}  {}", instruction.text)?,
+                false => writeln!(
+                    f,
+                    "{start:12x}  {bytes:width$}  {:32}  ; {}",
+                    instruction.text,
+                    notes.join("; ")
+                )?,
+            }
+            start = end;
+        }
+
+        if !tables.is_empty() {
+            writeln!(f, "; jump tables and constants")?;
+        }
+        for (offset, row) in (code.len()..).step_by(16).zip(tables.chunks(16)) {
+            writeln!(f, "{offset:12x}  {}", row.chunks(4).map(hexadecimal).collect::<Vec<_>>().join(" "))?;
+        }
+        Ok(())
+    }
+}
+
+impl Listing<'_> {
+    /// What a relocated field refers to, such as `got(@printf)`.
+    fn relocation(&self, relocation: &Relocation) -> String {
+        use RelocationKind::*;
+        let name = match relocation.target {
+            RelocationTarget::Symbol(symbol) => format!("@{}", self.module.name(symbol)),
+            RelocationTarget::Library(function) => function.name().into(),
+            RelocationTarget::Got => "got".into(),
+        };
+        match relocation.kind {
+            Branch32 | Branch26 | Relative32 | GotBase32 => name,
+            GotRelative32 | GotOffset32 => format!("got({name})"),
+            Page21 => format!("page({name})"),
+            PageOffset12 => format!("low12({name})"),
+            GotPage21 => format!("page(got({name}))"),
+            GotPageOffset12 => format!("low12(got({name}))"),
+        }
+    }
+
+    fn roots(&self, offsets: &[i32]) -> String {
+        let frame_pointer = decode::frame_pointer(self.arch);
+        let places: Vec<_> = offsets.iter().map(|offset| format!("[{frame_pointer}{offset:+}]")).collect();
+        if places.is_empty() { "no roots".into() } else { format!("roots: {}", places.join(" ")) }
+    }
+
+    fn position(&self, position: Option<SourcePos>) -> String {
+        position.map_or(String::new(), |SourcePos { file, line, column }| {
+            format!(" at {}:{line}:{column}", self.module.files()[file.index()])
+        })
+    }
+
+    fn unwind(&self, op: UnwindOp) -> String {
+        let name = |register| decode::dwarf_register(self.arch, register);
+        match op {
+            UnwindOp::Cfa { register, offset } => format!("cfa = {}{offset:+}", name(register)),
+            UnwindOp::Saved { register, offset } => format!("{} at cfa{offset:+}", name(register)),
+            UnwindOp::Restored(register) => format!("{} restored", name(register)),
+            UnwindOp::Remember => "remember unwind state".into(),
+            UnwindOp::Recall => "recall unwind state".into(),
+        }
+    }
+}
+
+/// Splits off the front of a sorted list.
+fn take<'a, T>(list: &mut &'a [T], is_due: impl Fn(&T) -> bool) -> &'a [T] {
+    let due;
+    (due, *list) = list.split_at(list.iter().take_while(|item| is_due(item)).count());
+    due
+}
+
+fn hexadecimal(bytes: &[u8]) -> String {
+    let mut digits = String::new();
+    bytes.iter().for_each(|byte| write!(digits, "{byte:02x}").expect("a string takes any text"));
+    digits
+}
+
+#[cfg(test)]
+mod tests {
+    use springtail_codegen::{Safepoint, SourceMark, TrapSite, UnwindStep};
+
+    use super::*;
+    use crate::ir::TrapCode;
+
+    /// Lists code that was assembled by hand: a prologue, a call, an address, a branch and a trap.
+    fn list(arch: Arch, code: &[&[u8]; 5], kinds: [(u32, RelocationKind); 2], unwind: UnwindOp) -> String {
+        let source = "fn c @f() {\nentry:\n call @f()\n jump out\nout:\n trap overflow\n}";
+        let module = text::parse(source, "f.sir").unwrap();
+        let id = module.lookup_function("f").unwrap();
+        let function = module.function(id).unwrap();
+        let start = |count: usize| code[..count].concat().len() as u32;
+        let mark = |(block, offset)| SourceMark {
+            offset,
+            inst: function.body(block).get(0).unwrap(),
+            position: None,
+        };
+        let target = RelocationTarget::Symbol(id.into());
+        let compiled = CompiledFunction {
+            bytes: [&code.concat()[..], &[1, 2, 3, 4, 5]].concat(),
+            code_size: start(5),
+            relocations: kinds.map(|(offset, kind)| Relocation { offset, kind, target, addend: 0 }).into(),
+            unwind: vec![UnwindStep { offset: start(1), op: unwind }],
+            frame_size: 16,
+            safepoints: vec![Safepoint { offset: start(2), roots: 0..2, position: None }],
+            roots: vec![-16, -8],
+            traps: vec![TrapSite { offset: start(4), code: TrapCode::Overflow, position: None }],
+            marks: function.blocks().iter().zip([start(1), start(4)]).map(mark).collect(),
+        };
+        Listing { module: &module, arch, id, compiled: &compiled }.to_string()
+    }
+
+    #[test]
+    fn each_record_stands_at_its_x86_instruction() {
+        let code: [&[u8]; 5] =
+            [&[0x55], &[0xe8, 0, 0, 0, 0], &[0x48, 0x8b, 5, 0, 0, 0, 0], &[0x75, 0xf2], &[15, 11]];
+        let kinds = [(2, RelocationKind::Branch32), (9, RelocationKind::GotRelative32)];
+        let expected = "\
+fn c @f  ; 17 bytes of code, a frame of 16
+           0  55                    push rbp                          ; rbp at cfa-16
+entry:
+    call @f()
+           1  e800000000            call @f                           ; roots: [rbp-16] [rbp-8]
+           6  488b0500000000        mov rax, [rip]                    ; got(@f)
+           d  75f2                  jne short 1
+out:
+    trap overflow
+           f  0f0b                  ud2                               ; trap: integer overflow
+; jump tables and constants
+          11  01020304 05
+";
+        assert_eq!(list(Arch::X86_64, &code, kinds, UnwindOp::Saved { register: 6, offset: -16 }), expected);
+    }
+
+    #[test]
+    fn each_record_stands_at_its_arm64_instruction() {
+        let words = [0xa9bf7bfd, 0x94000000, 0x90000000, 0xb5ffffc0, 0xffffffff].map(u32::to_le_bytes);
+        let kinds = [(4, RelocationKind::Branch26), (8, RelocationKind::GotPage21)];
+        let expected = "\
+fn c @f  ; 20 bytes of code, a frame of 16
+           0  fd7bbfa9  stp x29, x30, [sp, #-0x10]!       ; cfa = sp+16
+entry:
+    call @f()
+           4  00000094  bl @f                             ; roots: [x29-16] [x29-8]
+           8  00000090  adrp x0, page(got(@f))
+           c  c0ffffb5  cbnz x0, 0x4
+out:
+    trap overflow
+          10  ffffffff  (bad)                             ; trap: integer overflow
+; jump tables and constants
+          14  01020304 05
+";
+        let code = words.each_ref().map(|word| &word[..]);
+        assert_eq!(list(Arch::Arm64, &code, kinds, UnwindOp::Cfa { register: 31, offset: 16 }), expected);
+    }
+}
