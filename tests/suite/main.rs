@@ -1,1 +1,7 @@
 //! The tests of the whole product, as one program so that it links once.
+
+mod encodings;
+mod machine_code;
+mod selection;
+mod tail_arities;
+mod tail_jumps;

@@ -1,0 +1,211 @@
+//! Tail calls from every arity up to 20 to every other pass the right arguments, in constant stack.
+//!
+//! One ring of 441 functions has each pair of arities once. Each function checks its parameters, shuffles
+//! them, and tail-calls the next. The first, which has none, counts the laps and watches where its frame is.
+
+use springtail::ir::{
+    Address, CallConv, Data, FuncId, FunctionBuilder, Linkage, Module, Offset, Scalar, Signature, SlotData,
+    Type, Value,
+};
+use springtail::{Jit, Options, Target, write_object};
+use springtail_testkit::tools::{Toolchain, run};
+
+const ARITIES: usize = 21;
+const LAPS: i64 = 1000;
+/// What the ring returns if all is well, and if the stack has moved. A function whose parameters are wrong
+/// returns its place.
+const DONE: i32 = -1;
+const STACK_MOVED: i32 = -2;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    Direct,
+    Indirect,
+    /// Direct, after a call across which all the parameters are live.
+    Framed,
+}
+
+/// A function of the ring.
+struct Hop {
+    /// What it must be given.
+    params: Vec<Scalar>,
+}
+
+/// A de Bruijn sequence of order two, with arguments.
+fn ring() -> Vec<Hop> {
+    let arities = (0..ARITIES)
+        .flat_map(|low| [low].into_iter().chain((low + 1..ARITIES).flat_map(move |high| [low, high])));
+    let mut seed = 1u64;
+    let mut random = move || {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        seed.rotate_left(32)
+    };
+    let mut ring: Vec<Hop> = Vec::new();
+    for (place, arity) in arities.enumerate() {
+        use Type::*;
+        // Stretches of mostly integers and of mostly floats overflow each kind of register.
+        let types: &[Type] =
+            [Type::ALL, &[I32, I64, Word, Ref, Word, I64, F64], &[F32, F64, F64, F32, I64]][place / 5 % 3];
+        let mut unused = ring.last().map_or(Vec::new(), |hop| hop.params.clone());
+        let mut choose = |_| {
+            let ty = types[random() as usize % types.len()];
+            let candidates: Vec<_> = (0..unused.len()).filter(|&it| unused[it].ty() == ty).collect();
+            match (candidates.len(), ty) {
+                (0, F32) => Scalar::from(random() as i16 as f32 + 0.5),
+                (0, F64) => Scalar::from(random() as i32 as f64 / 3.0),
+                (0, _) => Scalar::new(ty, random()),
+                (count, _) => unused.swap_remove(candidates[random() as usize % count]),
+            }
+        };
+        ring.push(Hop { params: (0..arity).map(&mut choose).collect() });
+    }
+    ring
+}
+
+impl Hop {
+    fn signature(&self) -> Signature {
+        let types: Vec<_> = self.params.iter().map(|param| param.ty()).collect();
+        Signature::new(CallConv::Tail, &types, &[Type::I32])
+    }
+}
+
+/// Returns `result` if the condition holds, and otherwise goes on.
+fn return_if(b: &mut FunctionBuilder, condition: Value, result: i32) {
+    let (leave, stay, result) = (b.block(&[]), b.block(&[]), b.i32(result));
+    b.branch(condition, leave, &[], stay, &[]);
+    b.switch_to(leave);
+    b.ret(&[result]);
+    b.switch_to(stay);
+}
+
+fn count_lap(b: &mut FunctionBuilder) {
+    let state = b.module().declare_data("state", Linkage::Local).unwrap();
+    b.module().define_data(state, Data::zeroed(Offset::words(2))).unwrap();
+    let (state, slot) = (b.address(state), b.slot(SlotData::new(8)));
+    let (here, last_frame) = (b.slot_address(slot), Address::new(state).offset(Offset::words(1)));
+    let (laps, before, zero) = (b.load(Type::Word, state), b.load(Type::Word, last_frame), b.word(0));
+    let (has_lapped, differs) = (b.ne(laps, zero), b.ne(here, before));
+    let has_moved = b.and(has_lapped, differs);
+    return_if(b, has_moved, STACK_MOVED);
+    let (limit, one) = (b.word(LAPS), b.word(1));
+    let (is_done, laps) = (b.eq(laps, limit), b.add(laps, one));
+    return_if(b, is_done, DONE);
+    b.store(state, laps);
+    b.store(last_frame, here);
+}
+
+/// The functions of the ring at the places that `is_defined` picks. The rest are imports.
+fn build(style: Style, is_defined: impl Fn(usize) -> bool) -> Module {
+    let (ring, mut module) = (ring(), Module::new());
+    let declare = |(place, hop): (usize, &Hop)| {
+        let linkage = if is_defined(place) { Linkage::Export } else { Linkage::Import };
+        module.declare_function(&format!("hop{place}"), linkage, hop.signature()).unwrap()
+    };
+    let ids: Vec<FuncId> = ring.iter().enumerate().map(declare).collect();
+    let helper = Signature::new(CallConv::C, &[], &[Type::I32]);
+    let helper = module.declare_function("rand", Linkage::Import, helper).unwrap();
+
+    for (place, hop) in ring.iter().enumerate().filter(|&(place, _)| is_defined(place)) {
+        let next = (place + 1) % ring.len();
+        let signature = module.intern_signature(ring[next].signature()).unwrap();
+        let mut b = module.build_function(ids[place]).unwrap();
+        b.set_noinline();
+        if place == 0 {
+            count_lap(&mut b);
+        }
+        if style == Style::Framed {
+            b.call(helper, &[]);
+        }
+        let mut is_wrong = b.i32(0);
+        for (position, expected) in hop.params.iter().enumerate() {
+            let expected = b.constant(expected.ty(), expected.bits());
+            let differs = b.ne(b.param(position), expected);
+            is_wrong = b.or(is_wrong, differs);
+        }
+        return_if(&mut b, is_wrong, place as i32);
+        let pass = |wanted: &Scalar| match hop.params.iter().position(|param| param == wanted) {
+            Some(position) => b.param(position),
+            None => b.constant(wanted.ty(), wanted.bits()),
+        };
+        let args: Vec<Value> = ring[next].params.iter().map(pass).collect();
+        if style == Style::Indirect {
+            let address = b.address(ids[next]);
+            b.tail_call_indirect(signature, address, &args);
+        } else {
+            b.tail_call(ids[next], &args);
+        }
+        b.finish().unwrap();
+    }
+    if is_defined(0) {
+        let start = Signature::new(CallConv::C, &[], &[Type::I32]);
+        let start = module.declare_function("start", Linkage::Export, start).unwrap();
+        let mut b = module.build_function(start).unwrap();
+        let results = b.call(ids[0], &[]).to_vec();
+        b.ret(&results);
+        b.finish().unwrap();
+    }
+    module
+}
+
+#[track_caller]
+fn check(result: i32) {
+    assert_ne!(result, STACK_MOVED, "the stack is not where it was a lap before");
+    if let Ok(place @ 1..) = usize::try_from(result) {
+        let ring = ring();
+        panic!("@hop{place} got wrong arguments: {:?} from {:?}", ring[place].params, ring[place - 1].params);
+    }
+    assert_eq!(result, DONE);
+}
+
+fn run_in_jit(style: Style) {
+    let mut jit = Jit::new(build(style, |_| true), Options::default()).unwrap();
+    jit.finalize().unwrap();
+    let start = jit.function::<unsafe extern "C" fn() -> i32>("start").unwrap();
+    // SAFETY: the ring touches only its own datum, and the JIT outlives the call.
+    check(unsafe { start() });
+}
+
+fn run_linked(modules: &[Module]) {
+    let Some(toolchain) = Toolchain::host() else { return };
+    let main = "#include <stdio.h>\nint start(void);\nint main(void) { printf(\"%d\", start()); }";
+    let (mut link, program) = (toolchain.c(), toolchain.path("ring"));
+    for (number, module) in modules.iter().enumerate() {
+        let object = write_object(module, &Target::host(), Options::default()).unwrap();
+        link.arg(toolchain.write(&format!("{number}.o"), object));
+    }
+    run(link.arg(toolchain.write("main.c", main)).arg("-o").arg(&program));
+    check(run(&mut toolchain.command(&program)).parse().unwrap());
+}
+
+#[test]
+fn the_ring_has_every_pair_of_arities() {
+    let arities: Vec<_> = ring().iter().map(|hop| hop.params.len()).collect();
+    let pairs: std::collections::HashSet<_> = arities.iter().zip(arities.iter().cycle().skip(1)).collect();
+    assert_eq!(pairs.len(), ARITIES * ARITIES);
+    assert_eq!((arities[0], arities.iter().max()), (0, Some(&20)));
+}
+
+#[test]
+fn direct_in_the_jit() {
+    run_in_jit(Style::Direct);
+}
+
+#[test]
+fn indirect_in_the_jit() {
+    run_in_jit(Style::Indirect);
+}
+
+#[test]
+fn from_full_frames_in_the_jit() {
+    run_in_jit(Style::Framed);
+}
+
+#[test]
+fn direct_and_linked() {
+    run_linked(&[build(Style::Direct, |_| true)]);
+}
+
+#[test]
+fn imported_from_full_frames_and_linked() {
+    run_linked(&[0, 1].map(|parity| build(Style::Framed, |place| place % 2 == parity)));
+}
