@@ -1,10 +1,32 @@
 //! Springtail's target-independent compiler.
+//!
+//! `pipeline.rs` lists the phases. A target is a [`Machine`], which is data, and the two traits [`Select`]
+//! and [`Emit`]; `docs/architecture.md` tells how to add one.
 
 #![forbid(unsafe_code)]
 
+mod allocate;
+mod cfg;
+mod emit;
+mod frame;
+mod liveness;
+mod machine;
+mod pipeline;
 mod product;
+mod select;
 
+pub use emit::{CaseTest, Code, Emit, Label, Operands, Place, Source, Spans};
+pub use frame::Frame;
+pub use machine::{Convention, Machine, Reg, RegClass, RegSet, Rep};
+pub use pipeline::{Compiler, PASSES};
 pub use product::{
     Compile, CompiledFunction, LibraryCall, OptLevel, Options, Phase, Relocation, RelocationKind,
     RelocationTarget, Safepoint, SourceMark, Timings, TrapSite, UnwindOp, UnwindStep,
 };
+pub use select::{CallSite, Operand, Select, Selector, SymbolRef};
+
+/// Empties `vector` and fills it with `len` copies of `value`, keeping its memory.
+fn refill<T: Clone>(vector: &mut Vec<T>, len: usize, value: T) {
+    vector.clear();
+    vector.resize(len, value);
+}

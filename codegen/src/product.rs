@@ -3,13 +3,16 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use springtail_ir::{Error, SourcePos, Symbol, TrapCode, Value, Verified};
+use springtail_ir::{Error, Function, SourcePos, Symbol, TrapCode, Value, Verified};
 
 /// A compiler for one target. It keeps its scratch memory from one function to the next.
 pub trait Compile: Send {
     /// Compiles a function into `out`, whose old contents go and whose memory is reused. It fails only
     /// when the function passes a limit, such as the size of a frame.
     fn compile(&mut self, function: Verified<'_>, out: &mut CompiledFunction) -> Result<(), Error>;
+
+    /// The function as it stands after one of the [`PASSES`](crate::PASSES).
+    fn after_pass(&mut self, function: Verified<'_>, pass: &str) -> Result<Function, Error>;
 
     /// The time spent so far, if [`Options::timings`] is set.
     fn timings(&self) -> &Timings;

@@ -28,6 +28,10 @@ impl Compile for Unfinished {
         Err(Error::new("the x86 emitter is not written yet"))
     }
 
+    fn after_pass(&mut self, f: Verified<'_>, _: &str) -> Result<springtail_ir::Function, Error> {
+        Ok(f.function().clone())
+    }
+
     fn timings(&self) -> &Timings {
         &self.0
     }

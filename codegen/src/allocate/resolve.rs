@@ -1,0 +1,200 @@
+//! Turns the walk's steps into plain moves between known places, and lays out the frame.
+
+use std::ops::Range;
+
+use springtail_ir::{Block, Edge, Value};
+
+use super::{Allocator, Context, Move, Step};
+use crate::frame::FrameBuilder;
+use crate::select::{Location, NextUse, Role, Selection, widen};
+use crate::{Frame, Place, Reg, Rep, refill};
+
+/// Proposed stores are kept if they run less than this share as often as the definition. A value with
+/// many of them must do better still, since each takes room.
+const WORTH_SINKING: f32 = 0.7;
+
+/// What a move reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Place(Place),
+    Constant(Value),
+}
+
+/// One thing for the emitter to do.
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    Move {
+        rep: Rep,
+        from: Origin,
+        to: Place,
+    },
+    /// Exchanges two integer registers.
+    Swap(Reg, Reg),
+    Node(u32),
+}
+
+/// The allocated function.
+#[derive(Debug, Default)]
+pub struct Allocation {
+    pub frame: Frame,
+    /// The place of each operand that a target's form or a copy has.
+    pub places: Vec<Place>,
+    actions: Vec<Action>,
+    block_actions: Vec<Range<u32>>,
+    edge_actions: Vec<Range<u32>>,
+    /// The slots of the live `ref`s at each call, as parts of `root_offsets`.
+    call_roots: Vec<Range<u32>>,
+    root_offsets: Vec<i32>,
+}
+
+impl Allocation {
+    /// The last is the terminator's node.
+    #[inline]
+    pub fn of_block(&self, block: Block) -> &[Action] {
+        &self.actions[widen(&self.block_actions[block.index()])]
+    }
+
+    /// The moves to make on taking `edge`.
+    #[inline]
+    pub fn of_edge(&self, edge: Edge) -> &[Action] {
+        &self.actions[widen(&self.edge_actions[edge.index()])]
+    }
+
+    /// The slots of the values that are roots during a call.
+    pub fn roots(&self, site: usize) -> &[i32] {
+        &self.root_offsets[widen(&self.call_roots[site])]
+    }
+}
+
+struct Resolver<'a> {
+    state: &'a mut Allocator,
+    context: Context<'a>,
+    selection: &'a Selection,
+    frame: FrameBuilder,
+}
+
+impl Allocator {
+    pub(super) fn resolve(&mut self, context: Context, selection: &Selection) -> Result<(), String> {
+        let Context { machine, function, conv, cfg, .. } = context;
+        let mut frame = FrameBuilder::new(machine, self.touched & machine.convention(conv).preserved);
+        self.slots.assign(context, selection, &self.spills, &self.slot_pairs, &mut frame);
+
+        let allocation = &mut self.allocation;
+        allocation.actions.clear();
+        refill(&mut allocation.block_actions, function.blocks().len(), 0..0);
+        refill(&mut allocation.edge_actions, function.edges().len(), 0..0);
+        refill(&mut allocation.places, selection.operands.len(), Place::Frame(0));
+        std::mem::swap(&mut allocation.call_roots, &mut self.call_roots);
+        allocation.root_offsets.clear();
+        let slot_of = |&root: &Value| self.slots.offset(root).expect("a root has been spilled");
+        allocation.root_offsets.extend(self.root_values.iter().map(slot_of));
+
+        let mut resolver = Resolver { state: self, context, selection, frame };
+        for &block in &cfg.order {
+            resolver.resolve_block(block);
+        }
+        resolver.frame.finish(machine, conv, selection, &mut self.allocation.frame)
+    }
+}
+
+impl Resolver<'_> {
+    fn resolve_block(&mut self, block: Block) {
+        let first = self.state.allocation.actions.len() as u32;
+        let params = self.context.function.params(block).range();
+        if !params.is_empty() {
+            for index in widen(&self.state.boundaries[block.index()][0]) {
+                let held = self.state.held[index];
+                if params.contains(&held.value.index()) && self.is_stored_at_birth(held.value) {
+                    self.store(held.value, held.reg);
+                }
+            }
+        }
+        let actions = self.resolve_steps(self.state.block_steps[block.index()].clone());
+        self.state.allocation.block_actions[block.index()] = first..actions.end;
+        for edge in self.context.function.successors(block).iter() {
+            let actions = self.resolve_steps(self.state.edge_steps[edge.index()].clone());
+            self.state.allocation.edge_actions[edge.index()] = actions;
+        }
+    }
+
+    fn resolve_steps(&mut self, steps: Range<u32>) -> Range<u32> {
+        let first = self.state.allocation.actions.len() as u32;
+        for index in widen(&steps) {
+            match self.state.steps[index].clone() {
+                Step::Move(step) => {
+                    let (rep, from, to) = self.resolve_move(step);
+                    self.state.allocation.actions.push(Action::Move { rep, from, to });
+                }
+                Step::Spill(value, reg) if !self.is_stored_at_birth(value) => self.store(value, reg),
+                Step::Spill(..) => {}
+                Step::Parallel(moves) => self.resolve_parallel(moves),
+                Step::Node(node) => self.resolve_node(node),
+            }
+        }
+        first..self.state.allocation.actions.len() as u32
+    }
+
+    fn resolve_node(&mut self, node: u32) {
+        self.state.allocation.actions.push(Action::Node(node));
+        for index in self.selection.operands_of(node as usize) {
+            let operand = &self.selection.operands[index];
+            self.state.allocation.places[index] = self.place(operand.location);
+            if let (Role::Def, Location::Reg(reg)) = (operand.role, operand.location)
+                && operand.next != NextUse::NEVER
+                && self.is_stored_at_birth(operand.value)
+            {
+                self.store(operand.value, reg);
+            }
+        }
+    }
+
+    fn resolve_parallel(&mut self, moves: Range<u32>) {
+        for index in widen(&moves) {
+            let step = self.state.moves[index];
+            let (rep, from, to) = self.resolve_move(step);
+            let is_in_slot = step.is_clean || self.is_stored_at_birth(step.value);
+            if !(is_in_slot && self.state.slots.offset(step.value).map(Place::Frame) == Some(to)) {
+                self.state.parallel.add(rep, from, to);
+            }
+        }
+        let float_scratch = self.context.machine.float_scratch;
+        self.state.parallel.flush(float_scratch, &mut self.frame, &mut self.state.allocation.actions);
+    }
+
+    #[inline]
+    fn resolve_move(&self, step: Move) -> (Rep, Origin, Place) {
+        let info = self.selection.value(step.value);
+        let from = match step.from {
+            Location::Home(value) if info.is_constant => Origin::Constant(value),
+            location => Origin::Place(self.place(location)),
+        };
+        (info.rep, from, self.place(step.to))
+    }
+
+    #[inline]
+    fn place(&self, location: Location) -> Place {
+        match location {
+            Location::Reg(reg) => Place::Reg(reg),
+            Location::Home(value) => {
+                Place::Frame(self.state.slots.offset(value).expect("it has been spilled"))
+            }
+            Location::Incoming(offset) => Place::Frame(self.frame.incoming(offset)),
+            Location::Outgoing(offset) => Place::Outgoing(offset as i32),
+        }
+    }
+
+    /// Whether one store at the definition of `value` stands in for all that were proposed.
+    #[inline]
+    fn is_stored_at_birth(&self, value: Value) -> bool {
+        let spills = self.state.spills[value.index()];
+        spills.count > 0 && {
+            let birth = self.context.cfg.block(self.context.liveness.forecast(value).block).frequency;
+            spills.frequency * spills.count as f32 >= WORTH_SINKING * birth
+        }
+    }
+
+    fn store(&mut self, value: Value, reg: Reg) {
+        let (rep, to) = (self.selection.value(value).rep, self.place(Location::Home(value)));
+        self.state.allocation.actions.push(Action::Move { rep, from: Origin::Place(Place::Reg(reg)), to });
+    }
+}

@@ -1,0 +1,222 @@
+//! Gives slots to the values that are ever in memory.
+//!
+//! A parameter that arrives in its slot shares it with its arguments wherever their lives do not overlap,
+//! so that an edge need not copy from memory to memory. That takes their exact ranges. Each such family
+//! then gets a slot that is free from its first position to its last.
+//!
+//! Node `n` reads at position `2n` and writes at `2n + 1`. A range leaves out its end.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use springtail_ir::{Groups, Value};
+
+use super::{Context, Spills};
+use crate::frame::FrameBuilder;
+use crate::refill;
+use crate::select::{Location, NextUse, Role, Selection};
+
+#[derive(Clone, Copy, Debug)]
+struct Family {
+    /// The member that stands for the family. The other fields count only there.
+    head: u32,
+    start: u32,
+    end: u32,
+    bytes: u32,
+    /// From the frame pointer. A parameter on the stack has its slot from the outset.
+    offset: Option<i32>,
+    /// The start of the range that is open during the scan.
+    open: Option<u32>,
+    /// Where its latest range is in `Slots::ranges`.
+    latest: u32,
+    /// How many ranges it has in `Slots::tree`.
+    planted: u32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Slots {
+    /// The family of each value that has a slot.
+    numbers: Vec<Option<u32>>,
+    families: Vec<Family>,
+    opened: Vec<u32>,
+    ranges: Vec<(u32, (u32, u32))>,
+    ranges_by_family: Groups<(u32, u32)>,
+    /// From a head and the start of one of its ranges, to the end.
+    tree: BTreeMap<(u32, u32), u32>,
+    moving: Vec<(u32, u32)>,
+    by_start: Vec<u32>,
+    active: BinaryHeap<Reverse<(u32, u32)>>,
+    /// The free slots of four and of eight bytes.
+    free: [Vec<i32>; 2],
+}
+
+impl Slots {
+    pub fn assign(
+        &mut self,
+        context: Context,
+        selection: &Selection,
+        spills: &[Spills],
+        pairs: &[(Value, Value)],
+        frame: &mut FrameBuilder,
+    ) {
+        self.families.clear();
+        refill(&mut self.numbers, spills.len(), None);
+        for (index, _) in spills.iter().enumerate().filter(|(_, spills)| spills.has_slot) {
+            let (head, bytes) = (self.families.len() as u32, selection.values[index].rep.bytes());
+            self.numbers[index] = Some(head);
+            self.families.push(Family {
+                head,
+                start: u32::MAX,
+                end: 0,
+                bytes,
+                offset: None,
+                open: None,
+                latest: 0,
+                planted: 0,
+            });
+        }
+        if self.families.is_empty() {
+            return;
+        }
+        self.find_ranges(context, selection, frame);
+        if !pairs.is_empty() {
+            let ranges = self.ranges.iter().map(|&(family, range)| (family as usize, range));
+            self.ranges_by_family.fill(self.families.len(), ranges);
+            self.tree.clear();
+            for (param, arg) in pairs {
+                if let (Some(param), Some(arg)) = (self.numbers[param.index()], self.numbers[arg.index()]) {
+                    self.unite(param, arg);
+                }
+            }
+        }
+        self.place(frame);
+    }
+
+    /// The offset of `value`'s slot from the frame pointer, if it has one.
+    #[inline]
+    pub fn offset(&self, value: Value) -> Option<i32> {
+        self.families[self.numbers[value.index()]? as usize].offset
+    }
+
+    fn find_ranges(&mut self, context: Context, selection: &Selection, frame: &FrameBuilder) {
+        self.ranges.clear();
+        for &block in &context.cfg.order {
+            let nodes = selection.nodes_of(block);
+            let live_in = context.liveness.live_in(block).iter().copied();
+            for live in live_in.chain(context.liveness.params(context.function, block)) {
+                self.open(live.value, 2 * nodes.start as u32);
+            }
+            for node in nodes.clone() {
+                for operand in &selection.operands[selection.operands_of(node)] {
+                    let Some(family) = operand.value.present().and_then(|value| self.numbers[value.index()])
+                    else {
+                        continue;
+                    };
+                    if operand.role == Role::Def {
+                        self.open(operand.value, 2 * node as u32 + 1);
+                        if let Location::Incoming(offset) = operand.location {
+                            self.families[family as usize].offset = Some(frame.incoming(offset));
+                        }
+                    } else if operand.next == NextUse::NEVER {
+                        self.close(family, 2 * node as u32 + 1);
+                    }
+                }
+            }
+            while let Some(family) = self.opened.pop() {
+                self.close(family, 2 * nodes.end as u32);
+            }
+        }
+    }
+
+    #[inline]
+    fn open(&mut self, value: Value, position: u32) {
+        if let Some(family) = self.numbers[value.index()] {
+            self.families[family as usize].open = Some(position);
+            self.opened.push(family);
+        }
+    }
+
+    #[inline]
+    fn close(&mut self, number: u32, end: u32) {
+        let family = &mut self.families[number as usize];
+        let Some(start) = family.open.take() else { return };
+        if family.end == start && family.start < start {
+            // It goes straight on from its latest range.
+            self.ranges[family.latest as usize].1.1 = end;
+        } else {
+            family.latest = self.ranges.len() as u32;
+            self.ranges.push((number, (start, end)));
+        }
+        (family.start, family.end) = (family.start.min(start), end);
+    }
+
+    fn head(&mut self, mut member: u32) -> u32 {
+        loop {
+            let up = self.families[member as usize].head;
+            if up == member {
+                return member;
+            }
+            self.families[member as usize].head = self.families[up as usize].head;
+            member = up;
+        }
+    }
+
+    /// Joins two families if no range of one overlaps a range of the other. The smaller one moves.
+    fn unite(&mut self, first: u32, second: u32) {
+        let mut heads = [self.head(first), self.head(second)];
+        if heads[0] == heads[1] {
+            return;
+        }
+        for head in heads {
+            if self.families[head as usize].planted == 0 {
+                let ranges = self.ranges_by_family.get(head as usize);
+                self.tree.extend(ranges.iter().map(|&(start, end)| ((head, start), end)));
+                self.families[head as usize].planted = ranges.len() as u32;
+            }
+        }
+        heads.sort_by_key(|&head| self.families[head as usize].planted);
+        let [small, large] = heads;
+        self.moving.clear();
+        for (&(_, start), &end) in self.tree.range((small, 0)..(small + 1, 0)) {
+            let before = self.tree.range((large, 0)..(large, end)).next_back();
+            if before.is_some_and(|(_, &other_end)| other_end > start) {
+                return;
+            }
+            self.moving.push((start, end));
+        }
+        for &(start, end) in &self.moving {
+            self.tree.remove(&(small, start));
+            self.tree.insert((large, start), end);
+        }
+        let gone = self.families[small as usize];
+        self.families[small as usize].head = large;
+        let kept = &mut self.families[large as usize];
+        (kept.start, kept.end) = (kept.start.min(gone.start), kept.end.max(gone.end));
+        (kept.planted, kept.offset) = (kept.planted + gone.planted, kept.offset.or(gone.offset));
+    }
+
+    fn place(&mut self, frame: &mut FrameBuilder) {
+        let unplaced =
+            self.families.iter().zip(0..).filter(|&(f, number)| f.head == number && f.offset.is_none());
+        self.by_start.clear();
+        self.by_start.extend(unplaced.map(|(_, number)| number));
+        self.by_start.sort_unstable_by_key(|&number| (self.families[number as usize].start, number));
+        self.active.clear();
+        self.free.iter_mut().for_each(Vec::clear);
+        for &number in &self.by_start {
+            let Family { start, end, bytes, .. } = self.families[number as usize];
+            while let Some(&Reverse((_, over))) = self.active.peek().filter(|active| active.0.0 <= start) {
+                let over = self.families[over as usize];
+                self.free[over.bytes as usize / 8].extend(over.offset);
+                self.active.pop();
+            }
+            let reused = self.free[bytes as usize / 8].pop();
+            self.families[number as usize].offset = Some(reused.unwrap_or_else(|| frame.spill_slot(bytes)));
+            self.active.push(Reverse((end, number)));
+        }
+        for member in 0..self.families.len() {
+            let head = self.head(member as u32);
+            self.families[member].offset = self.families[head as usize].offset;
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The shape of a function: block order, loops, and how often each block is likely to run.
+//!
+//! Guarantees an order of the reachable blocks in which only retreating edges go backwards, so that a
+//! definition always comes before its uses. Within that rule it keeps the front end's order. Loops and
+//! frequencies are estimates, on which nothing's correctness depends; an irreducible loop is treated as if
+//! the block that the search entered it by were its only header.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use springtail_ir::{Block, Edge, Function, Groups, Module, Op, Run};
+
+use crate::refill;
+
+/// How many times a loop is taken to run.
+const LOOP_TRIPS: f32 = 8.0;
+/// The weight of an edge into a cold block, where an ordinary edge has 1.
+const COLD_WEIGHT: f32 = 1e-5;
+const FREQUENCY_RANGE: (f32, f32) = (1e-12, 1e12);
+
+/// What is known of one block.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BlockInfo {
+    /// Its place in the order.
+    pub rank: u32,
+    /// Runs for each call of the function.
+    pub frequency: f32,
+    pub is_cold: bool,
+    /// Whether a retreating edge enters it.
+    pub is_header: bool,
+    /// The header of the innermost loop around it. For a header, that is the loop around its own.
+    pub parent: Option<Block>,
+    depth: u32,
+    /// When the search entered and left it, counting from 1.
+    entered: u32,
+    left: u32,
+    /// The forward edges into it whose sources are not ordered yet.
+    waiting: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Cfg {
+    /// The reachable blocks.
+    pub order: Vec<Block>,
+    pub has_loops: bool,
+    blocks: Vec<BlockInfo>,
+    predecessors: Groups<Edge>,
+    probabilities: Vec<f32>,
+    search: Vec<(Block, Run<Edge>)>,
+    ready: BinaryHeap<Reverse<Block>>,
+    /// A union-find forest that leads from a block to the outermost loop found around it so far.
+    outermost: Vec<Block>,
+    worklist: Vec<Block>,
+}
+
+impl Cfg {
+    pub fn compute(&mut self, module: &Module, function: &Function) {
+        refill(&mut self.blocks, function.blocks().len(), BlockInfo::default());
+        self.search(function);
+        let edges = function.edges().iter().enumerate();
+        let reachable = edges.filter(|(_, edge)| self.blocks[edge.from.index()].entered != 0);
+        self.predecessors.fill(self.blocks.len(), reachable.map(|(i, edge)| (edge.to.index(), Edge::new(i))));
+        self.sort(function);
+        if self.has_loops {
+            self.find_loops(function);
+        }
+        self.find_cold_blocks(module, function);
+        self.estimate_frequencies(function);
+    }
+
+    #[inline]
+    pub fn block(&self, block: Block) -> &BlockInfo {
+        &self.blocks[block.index()]
+    }
+
+    /// The edges into `block` from reachable blocks.
+    #[inline]
+    pub fn predecessors(&self, block: Block) -> &[Edge] {
+        self.predecessors.get(block.index())
+    }
+
+    /// The chance that `edge` is taken when its block runs.
+    #[inline]
+    pub fn probability(&self, edge: Edge) -> f32 {
+        self.probabilities[edge.index()]
+    }
+
+    #[inline]
+    pub fn edge_frequency(&self, function: &Function, edge: Edge) -> f32 {
+        self.block(function.edge(edge).from).frequency * self.probability(edge)
+    }
+
+    #[inline]
+    pub fn is_forward(&self, from: Block, to: Block) -> bool {
+        self.block(from).rank < self.block(to).rank
+    }
+
+    /// The header of the innermost loop that `block` is part of.
+    #[inline]
+    pub fn innermost_loop(&self, block: Block) -> Option<Block> {
+        if self.block(block).is_header { Some(block) } else { self.block(block).parent }
+    }
+
+    /// A depth-first search, which finds the reachable blocks and the headers.
+    fn search(&mut self, function: &Function) {
+        let mut clock = 1;
+        self.has_loops = false;
+        self.blocks[0].entered = clock;
+        self.search.push((Block::ENTRY, function.successors(Block::ENTRY)));
+        while let Some((block, edges)) = self.search.last_mut() {
+            clock += 1;
+            let Some(edge) = edges.get(0) else {
+                self.blocks[block.index()].left = clock;
+                self.search.pop();
+                continue;
+            };
+            *edges = Run::new(edge.index() + 1..edges.range().end);
+            let to = function.edge(edge).to;
+            let info = &mut self.blocks[to.index()];
+            if info.entered != 0 && info.left == 0 {
+                info.is_header = true;
+                self.has_loops = true;
+                continue;
+            }
+            info.waiting += 1;
+            if info.entered == 0 {
+                info.entered = clock;
+                self.search.push((to, function.successors(to)));
+            }
+        }
+    }
+
+    /// Whether the search reached `block` by way of `ancestor`, or they are the same.
+    fn descends(&self, block: Block, ancestor: Block) -> bool {
+        let (inner, outer) = (self.block(block), self.block(ancestor));
+        outer.entered <= inner.entered && inner.left <= outer.left
+    }
+
+    /// Of the blocks whose forward predecessors are all placed, always takes the one written first.
+    fn sort(&mut self, function: &Function) {
+        self.order.clear();
+        self.ready.push(Reverse(Block::ENTRY));
+        while let Some(Reverse(block)) = self.ready.pop() {
+            self.blocks[block.index()].rank = self.order.len() as u32;
+            self.order.push(block);
+            for edge in function.successors(block).iter() {
+                let to = function.edge(edge).to;
+                if !self.descends(block, to) {
+                    self.blocks[to.index()].waiting -= 1;
+                    if self.blocks[to.index()].waiting == 0 {
+                        self.ready.push(Reverse(to));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Walks back from each header's retreating edges, inner loops first, stepping over those found before.
+    fn find_loops(&mut self, function: &Function) {
+        self.outermost.clear();
+        self.outermost.extend(function.blocks().iter());
+        for rank in (0..self.order.len()).rev() {
+            let header = self.order[rank];
+            if !self.block(header).is_header {
+                continue;
+            }
+            self.worklist.push(header);
+            while let Some(member) = self.worklist.pop() {
+                for index in self.predecessors.range(member.index()) {
+                    let source = self.find_outermost(function.edge(self.predecessors.items()[index]).from);
+                    if source != header && self.descends(source, header) {
+                        self.outermost[source.index()] = header;
+                        self.blocks[source.index()].parent = Some(header);
+                        self.worklist.push(source);
+                    }
+                }
+            }
+        }
+        for &block in &self.order {
+            let around =
+                self.blocks[block.index()].parent.map_or(0, |header| self.blocks[header.index()].depth);
+            let info = &mut self.blocks[block.index()];
+            info.depth = around + u32::from(info.is_header);
+        }
+    }
+
+    fn find_outermost(&mut self, mut block: Block) -> Block {
+        loop {
+            let up = self.outermost[block.index()];
+            if up == block {
+                return block;
+            }
+            self.outermost[block.index()] = self.outermost[up.index()];
+            block = up;
+        }
+    }
+
+    fn find_cold_blocks(&mut self, module: &Module, function: &Function) {
+        let is_rare = |op: &Op| match *op {
+            Op::Trap(_) => true,
+            Op::Call(callee, _) | Op::TailCall(callee, _) => {
+                module.callee_signature(callee).is_some_and(|callee| callee.preserve_all || callee.noreturn)
+            }
+            _ => false,
+        };
+        for &block in &self.order[1..] {
+            let sources = self.predecessors(block).iter().map(|&edge| function.edge(edge).from);
+            let is_cold = function.is_cold(block)
+                || sources.filter(|&from| self.is_forward(from, block)).all(|from| self.block(from).is_cold)
+                || function.insts()[function.body(block).range()].iter().any(|inst| is_rare(&inst.op));
+            self.blocks[block.index()].is_cold = is_cold;
+        }
+    }
+
+    fn estimate_frequencies(&mut self, function: &Function) {
+        refill(&mut self.probabilities, function.edges().len(), 1.0);
+        self.blocks[0].frequency = 1.0;
+        for &block in &self.order {
+            // A loop with many exits would hand on more than it took in, so the loop around it is a cap.
+            let BlockInfo { parent, is_header, frequency, .. } = *self.block(block);
+            let entering = frequency.min(parent.map_or(1.0, |header| self.block(header).frequency));
+            let trips = if is_header { LOOP_TRIPS } else { 1.0 };
+            let frequency = (entering * trips).clamp(FREQUENCY_RANGE.0, FREQUENCY_RANGE.1);
+            self.blocks[block.index()].frequency = frequency;
+
+            let edges = function.successors(block);
+            let total: f32 = edges.iter().map(|edge| self.weight(block, function.edge(edge).to)).sum();
+            for edge in edges.iter() {
+                let to = function.edge(edge).to;
+                let probability = self.weight(block, to) / total;
+                self.probabilities[edge.index()] = probability;
+                if self.is_forward(block, to) {
+                    self.blocks[to.index()].frequency += frequency * probability;
+                }
+            }
+        }
+    }
+
+    fn weight(&self, from: Block, to: Block) -> f32 {
+        let (source, target) = (self.block(from), self.block(to));
+        let enters_loop = target.is_header && self.is_forward(from, to);
+        if target.is_cold {
+            COLD_WEIGHT
+        } else if target.depth - u32::from(enters_loop) < source.depth {
+            1.0 / (LOOP_TRIPS - 1.0)
+        } else {
+            1.0
+        }
+    }
+}

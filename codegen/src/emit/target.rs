@@ -1,0 +1,138 @@
+//! What a target's emitter is asked to do.
+
+use super::{Code, Label, Spans};
+use crate::{CallSite, Reg, Rep, Select, SymbolRef};
+use springtail_ir::CallConv;
+
+/// Somewhere that holds a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    /// A register.
+    Reg(Reg),
+    /// Memory, at an offset from the frame pointer.
+    Frame(i32),
+    /// Memory, at an offset from the stack pointer.
+    Outgoing(i32),
+}
+
+/// What a move reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The value in a place.
+    Place(Place),
+    /// A constant. The upper half of a 32-bit one is zero.
+    Bits(u64),
+    /// The address of a symbol.
+    Symbol(SymbolRef),
+    /// The frame pointer plus an offset.
+    FrameAddress(i32),
+}
+
+/// The places of a node's operands, in the order in which selection added them.
+#[derive(Clone, Debug)]
+pub struct Operands<'a>(pub(super) std::slice::Iter<'a, Place>);
+
+impl Operands<'_> {
+    /// The next operand, which may be in its slot.
+    #[inline]
+    pub fn place(&mut self) -> Place {
+        *self.0.next().expect("a form takes no more operands than it was given")
+    }
+
+    /// The next operand, which is in a register.
+    #[inline]
+    pub fn reg(&mut self) -> Reg {
+        match self.place() {
+            Place::Reg(reg) => reg,
+            place => unreachable!("an operand that needs a register is in {place:?}"),
+        }
+    }
+}
+
+/// One test of a switch. The number is sign-extended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CaseTest {
+    /// The operand equals this.
+    Equal(i64),
+    /// The operand is less than this, as a signed number.
+    Below(i64),
+}
+
+/// A target's emitter. It finds the function's [`Frame`](crate::Frame) in the [`Code`].
+///
+/// Any method may overwrite the float scratch register, other registers that are not allocatable, and the
+/// flags, except that a store from a register must keep the flags.
+pub trait Emit: Select + Send {
+    /// The target's ways of referring to labels.
+    type Span: Spans;
+
+    /// Starts a function and builds its frame, touching every page of it in order.
+    fn prologue(&mut self, code: &mut Code<Self::Span>);
+
+    /// Emits a node that [`Select::select`] made.
+    fn form(&mut self, code: &mut Code<Self::Span>, form: Self::Form, operands: Operands);
+
+    /// Emits a branch that [`Select::select_branch`] made. It goes to `label` if the truth of its condition
+    /// is `when`, and otherwise falls through.
+    fn branch(
+        &mut self,
+        code: &mut Code<Self::Span>,
+        form: Self::Form,
+        operands: Operands,
+        when: bool,
+        label: Label,
+    );
+
+    /// Jumps to `label`.
+    fn jump(&mut self, code: &mut Code<Self::Span>, label: Label);
+
+    /// Moves a value from any source to any place of its class. Only a move from memory or of a constant,
+    /// into memory, may use the float scratch register, which is itself a place for the others.
+    fn mov(&mut self, code: &mut Code<Self::Span>, rep: Rep, to: Place, from: Source);
+
+    /// Exchanges two whole integer registers.
+    fn swap(&mut self, code: &mut Code<Self::Span>, first: Reg, second: Reg);
+
+    /// Goes to `label` if a switch's operand passes `test`. The registers are the operand, which must stay
+    /// as it is, and two temporaries.
+    fn case(
+        &mut self,
+        code: &mut Code<Self::Span>,
+        rep: Rep,
+        registers: [Reg; 3],
+        test: CaseTest,
+        label: Label,
+    );
+
+    /// Goes to the entry of `table` that is the operand less `lowest`, or else to `outside`. The registers
+    /// are as for [`Emit::case`].
+    fn jump_table(
+        &mut self,
+        code: &mut Code<Self::Span>,
+        rep: Rep,
+        registers: [Reg; 3],
+        lowest: i64,
+        table: &[Label],
+        outside: Label,
+    );
+
+    /// Stores the frame pointer, and then the address of `label`, in the two words at `offset` from the
+    /// frame pointer.
+    fn record_exit(&mut self, code: &mut Code<Self::Span>, offset: i32, temporary: Reg, label: Label);
+
+    /// Calls, binds `returned` at the return address, and leaves the stack pointer as it was before and the
+    /// results in their registers.
+    fn call(&mut self, code: &mut Code<Self::Span>, site: &CallSite, returned: Label);
+
+    /// Takes the frame down and jumps to the callee, with its stack arguments where it expects them.
+    fn tail_call(&mut self, code: &mut Code<Self::Span>, site: &CallSite);
+
+    /// Takes the frame down and returns. The results are in their registers; `result` is the first.
+    fn ret(&mut self, code: &mut Code<Self::Span>, conv: CallConv, result: Option<Rep>);
+
+    /// Emits an illegal instruction.
+    fn trap(&mut self, code: &mut Code<Self::Span>);
+
+    /// Appends the function's constants and jump tables, at a multiple of eight bytes.
+    fn data(&mut self, code: &mut Code<Self::Span>);
+}

@@ -1,0 +1,115 @@
+//! The frame of a `c` or `tail` function, which has one shape on every target.
+//!
+//! ```text
+//!            | stack arguments      |  a `tail` function pops them
+//!   16n ---> +----------------------+
+//!            | return address       |
+//!   fp ----> | caller's fp          |
+//!            | saved registers      |
+//!            | spill slots          |
+//!            | the IR's stack slots |
+//!            | outgoing arguments   |
+//!   sp ----> +----------------------+  a multiple of 16, and fixed throughout the body
+//! ```
+
+use springtail_ir::{CallConv, Slot};
+
+use crate::select::Selection;
+use crate::{Machine, RegClass, RegSet};
+
+/// A laid-out frame.
+#[derive(Clone, Debug, Default)]
+pub struct Frame {
+    /// Whether there is one. Without it, the function neither saves the frame pointer nor moves the stack
+    /// pointer, and the other fields are zero.
+    pub exists: bool,
+    /// The registers to save. An integer register takes a word, and a float register eight bytes.
+    pub saved: RegSet,
+    /// The bytes below the frame pointer that hold them.
+    pub saved_bytes: u32,
+    /// The bytes from the stack pointer up to the frame pointer.
+    pub size: u32,
+    /// The bytes of stack arguments that the function pops.
+    pub popped_bytes: u32,
+    slots: Vec<i32>,
+}
+
+impl Frame {
+    /// The greatest size of a frame, and of a function's stack arguments.
+    pub const MAX_SIZE: u32 = 1 << 30;
+
+    /// The offset of a stack slot from the frame pointer.
+    #[inline]
+    pub fn slot(&self, slot: Slot) -> i32 {
+        self.slots[slot.index()]
+    }
+}
+
+/// Grows a frame downwards.
+#[derive(Debug)]
+pub(crate) struct FrameBuilder {
+    /// The size of the return address and the saved frame pointer.
+    link_bytes: u64,
+    saved: RegSet,
+    saved_bytes: u32,
+    depth: u64,
+    spare_slot: Option<i32>,
+}
+
+impl FrameBuilder {
+    pub fn new(machine: &Machine, saved: RegSet) -> FrameBuilder {
+        let word = machine.word.bytes();
+        let bytes: u32 = saved.iter().map(|reg| if reg.class() == RegClass::Int { word } else { 8 }).sum();
+        let saved_bytes = bytes.next_multiple_of(machine.save_align);
+        FrameBuilder {
+            link_bytes: 2 * u64::from(word),
+            saved,
+            saved_bytes,
+            depth: saved_bytes.into(),
+            spare_slot: None,
+        }
+    }
+
+    /// The offset from the frame pointer of a place among the stack arguments.
+    pub fn incoming(&self, offset: u32) -> i32 {
+        (self.link_bytes + u64::from(offset)) as i32
+    }
+
+    pub fn spill_slot(&mut self, bytes: u32) -> i32 {
+        self.reserve(bytes.into(), bytes)
+    }
+
+    /// Eight bytes for setting a value aside during a parallel move.
+    pub fn spare_slot(&mut self) -> i32 {
+        let slot = self.spare_slot.unwrap_or_else(|| self.spill_slot(8));
+        *self.spare_slot.insert(slot)
+    }
+
+    /// The offset is nonsense once the frame is too large, and then [`Self::finish`] fails.
+    fn reserve(&mut self, bytes: u64, align: u32) -> i32 {
+        self.depth = (self.link_bytes + self.depth + bytes).next_multiple_of(align.into()) - self.link_bytes;
+        (self.depth as i32).wrapping_neg()
+    }
+
+    pub fn finish(
+        mut self,
+        machine: &Machine,
+        conv: CallConv,
+        selection: &Selection,
+        frame: &mut Frame,
+    ) -> Result<(), String> {
+        frame.slots.clear();
+        frame.slots.extend(selection.slots.iter().map(|slot| self.reserve(slot.size, slot.align)));
+        let uses_stack = self.depth > 0 || selection.incoming_bytes > 0 || selection.outgoing_bytes > 0;
+        frame.exists =
+            uses_stack || selection.makes_calls || !frame.slots.is_empty() || !machine.frameless_leaves;
+        self.reserve(selection.outgoing_bytes.into(), 16);
+        let largest = self.depth.max(selection.incoming_bytes.into());
+        if largest > Frame::MAX_SIZE.into() {
+            return Err(format!("the frame takes {largest} bytes, and the limit is {}", Frame::MAX_SIZE));
+        }
+        (frame.saved, frame.saved_bytes, frame.size) = (self.saved, self.saved_bytes, self.depth as u32);
+        frame.popped_bytes = if conv == CallConv::Tail { selection.incoming_bytes } else { 0 };
+        Ok(())
+    }
+}

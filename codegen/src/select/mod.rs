@@ -1,0 +1,363 @@
+//! Instruction selection: the driver, and what it offers to a target's patterns.
+//!
+//! Needs the block order. Guarantees a [`Selection`] with no dead code in it.
+//!
+//! The walk goes backwards, so it meets every use of a value before the definition. When a target folds a
+//! compare into a branch, or a load into an add, the folded value is simply never asked for in a register,
+//! and the walk passes over it. Calls, returns and block operations are the same on every target, and are
+//! selected here (`calls.rs`, `blocks.rs`).
+
+mod blocks;
+mod calls;
+mod node;
+mod usage;
+
+use springtail_ir::{Block, Function, Inst, Linkage, Module, Op, Signature, Slot, Type, Value, WordSize};
+
+use node::Node;
+pub use node::{CallSite, Operand, SymbolRef};
+pub(crate) use node::{Constant, Location, NextUse, NodeKind, Role, Selection, SlotShape, ValueInfo, widen};
+use usage::Usage;
+
+use crate::cfg::Cfg;
+use crate::{Machine, RegClass, RegSet, RelocationTarget, Rep, refill};
+
+/// A target's instruction patterns.
+pub trait Select: Sized {
+    /// What the emitter needs to know of a node, beyond the places of its operands.
+    type Form: Copy + Send;
+
+    /// The target's registers and conventions.
+    fn machine(&self) -> &'static Machine;
+
+    /// Adds the nodes for `inst`: arithmetic, a comparison, a conversion, a select, an access or a fence.
+    fn select(&self, selector: &mut Selector<'_, Self>, inst: Value);
+
+    /// Adds the operands of a branch that is taken if `condition` is not zero, and gives its form. Any nodes
+    /// that it adds first come before the branch.
+    fn select_branch(&self, selector: &mut Selector<'_, Self>, condition: Value) -> Self::Form;
+}
+
+/// The results of selection, and its memory from one function to the next.
+#[derive(Debug)]
+pub(crate) struct Selected<Form> {
+    pub selection: Selection,
+    pub forms: Vec<Form>,
+    /// The function's instructions, simplified for the target's word size, then those that selection made.
+    insts: Vec<Inst>,
+    usage: Vec<Usage>,
+    worklist: Vec<Value>,
+    arguments: Vec<Value>,
+}
+
+impl<Form> Default for Selected<Form> {
+    fn default() -> Self {
+        let (forms, insts, usage, worklist) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        Selected { selection: Selection::default(), forms, insts, usage, worklist, arguments: Vec::new() }
+    }
+}
+
+impl<Form> Selected<Form> {
+    /// What the constant `value` is.
+    pub fn constant(&self, module: &Module, value: Value) -> Constant {
+        match self.insts[value.index()].op {
+            Op::Const(bits) => Constant::Bits(bits),
+            Op::SlotAddress(slot) => Constant::Slot(slot),
+            Op::SymbolAddress(symbol) => Constant::Symbol(SymbolRef {
+                target: RelocationTarget::Symbol(symbol),
+                through_got: matches!(module.declaration(symbol).linkage, Linkage::Import | Linkage::Export),
+            }),
+            op => unreachable!("{op:?} is not a constant"),
+        }
+    }
+}
+
+/// Lets a target look at instructions and add nodes.
+///
+/// A target adds a node's operands with [`add`](Selector::add) and closes it with
+/// [`finish`](Selector::finish), or does both with [`node`](Selector::node). It never sees a `Size`, an
+/// `ExitFrame` or a conversion that changes no bits.
+pub struct Selector<'a, T: Select> {
+    target: &'a T,
+    machine: &'static Machine,
+    module: &'a Module,
+    function: &'a Function,
+    signature: &'a Signature,
+    state: &'a mut Selected<T::Form>,
+    /// The block and the IR instruction at hand.
+    block: Block,
+    root: Value,
+    first_operand: usize,
+    /// The registers that operands of the open node are fixed to.
+    fixed: RegSet,
+    exit_record: Option<Slot>,
+    /// Where callees put the results that find no register.
+    result_area: Option<Slot>,
+    /// The hidden parameter that says where such results of this function go.
+    result_pointer: Option<Value>,
+}
+
+impl<'a, T: Select> Selector<'a, T> {
+    pub(crate) fn run(
+        target: &'a T,
+        module: &'a Module,
+        function: &'a Function,
+        signature: &'a Signature,
+        cfg: &Cfg,
+        state: &'a mut Selected<T::Form>,
+    ) {
+        let mut selector = Selector {
+            target,
+            machine: target.machine(),
+            module,
+            function,
+            signature,
+            state,
+            block: Block::ENTRY,
+            root: Value::NONE,
+            first_operand: 0,
+            fixed: RegSet::EMPTY,
+            exit_record: None,
+            result_area: None,
+            result_pointer: None,
+        };
+        selector.reset();
+        selector.copy_instructions();
+        selector.count_uses(cfg);
+        selector.measure_signature();
+        for &block in cfg.order.iter().rev() {
+            selector.select_block(block);
+        }
+        let selection = &mut state.selection;
+        let total = selection.nodes.len() as u32;
+        selection.nodes.reverse();
+        selection.block_nodes.iter_mut().for_each(|range| *range = total - range.end..total - range.start);
+    }
+
+    fn reset(&mut self) {
+        let selection = &mut self.state.selection;
+        selection.nodes.clear();
+        selection.operands.clear();
+        selection.calls.clear();
+        selection.bindings.clear();
+        selection.slots.clear();
+        selection.slots.extend(self.function.slots().iter().map(|slot| SlotShape {
+            size: slot.size.resolve(self.machine.word) as u64,
+            align: slot.align.max(self.machine.word.bytes()),
+        }));
+        refill(&mut selection.block_nodes, self.function.blocks().len(), 0..0);
+        refill(&mut selection.edge_bindings, self.function.edges().len(), 0..0);
+        selection.outgoing_bytes = 0;
+        selection.makes_calls = false;
+        self.state.forms.clear();
+    }
+
+    fn select_block(&mut self, block: Block) {
+        let start = self.state.selection.nodes.len() as u32;
+        self.block = block;
+        let mut a_later_result_is_needed = false;
+        for value in self.function.body(block).iter().rev() {
+            let (usage, op) = (self.state.usage[value.index()], &self.state.insts[value.index()].op);
+            if matches!(op, Op::Result) {
+                a_later_result_is_needed |= usage.is_needed;
+                continue;
+            }
+            let is_needed = std::mem::take(&mut a_later_result_is_needed) | usage.is_needed;
+            if !usage.is_covered && !op.is_constant() && (is_needed || op.is_required()) {
+                self.root = value;
+                self.backwards(|selector| selector.select_root(value));
+            }
+        }
+        if block == Block::ENTRY {
+            self.root = Value::new(self.function.body(block).range().start);
+            self.backwards(Self::select_entry);
+        }
+        self.state.selection.block_nodes[block.index()] = start..self.state.selection.nodes.len() as u32;
+    }
+
+    /// Lets `add_nodes` work forwards, though the list grows backwards.
+    #[inline]
+    fn backwards(&mut self, add_nodes: impl FnOnce(&mut Self)) {
+        let start = self.state.selection.nodes.len();
+        add_nodes(self);
+        self.state.selection.nodes[start..].reverse();
+    }
+
+    fn select_root(&mut self, value: Value) {
+        let Inst { op, args, .. } = self.inst(value);
+        for edge in op.edges().iter() {
+            self.bind_edge(edge);
+        }
+        match op {
+            Op::Convert(conversion) if self.is_copy(conversion, value, args[0]) => self.copy(value, args[0]),
+            Op::Copy(list) => self.select_copy(self.function.list(list)),
+            Op::Fill(list) => self.select_fill(self.function.list(list)),
+            Op::Call(callee, list) => self.select_call(callee, args[0], self.function.list(list)),
+            Op::TailCall(callee, list) => self.select_tail_call(callee, args[0], self.function.list(list)),
+            Op::Return(list) => self.select_return(self.function.list(list)),
+            Op::Jump(_) => self.close(NodeKind::Jump, RegSet::EMPTY),
+            Op::Trap(code) => self.close(NodeKind::Trap(code), RegSet::EMPTY),
+            Op::Branch(_) => {
+                let form = self.target.select_branch(self, args[0]);
+                let form = self.keep(form);
+                self.close(NodeKind::Branch(form), RegSet::EMPTY);
+            }
+            Op::Switch(table, _) => {
+                self.add(Operand::read(args[0]));
+                self.add(Operand::temp(RegClass::Int));
+                self.add(Operand::temp(RegClass::Int));
+                self.close(NodeKind::Switch(table), RegSet::EMPTY);
+            }
+            _ => self.target.select(self, value),
+        }
+    }
+
+    fn bind_edge(&mut self, edge: springtail_ir::Edge) {
+        let data = self.function.edge(edge);
+        let start = self.state.selection.bindings.len() as u32;
+        for (param, &arg) in self.function.params(data.to).iter().zip(self.function.list(data.args)) {
+            if self.state.usage[param.index()].count > 0 {
+                let arg = self.canonical(arg);
+                self.state.usage[arg.index()].is_needed = true;
+                self.state.selection.bindings.push((param, arg));
+            }
+        }
+        self.state.selection.edge_bindings[edge.index()] = start..self.state.selection.bindings.len() as u32;
+    }
+
+    /// The target's word size.
+    #[inline]
+    pub fn word(&self) -> WordSize {
+        self.machine.word
+    }
+
+    /// The instruction that defines `value`.
+    #[inline]
+    pub fn inst(&self, value: Value) -> Inst {
+        self.state.insts[value.index()]
+    }
+
+    /// How `value` is held.
+    #[inline]
+    pub fn rep(&self, value: Value) -> Rep {
+        self.state.selection.value(value).rep
+    }
+
+    /// The bits of `value` if it is a number that is known now. Those of 32-bit values are sign-extended.
+    #[inline]
+    pub fn number(&self, value: Value) -> Option<i64> {
+        let Op::Const(bits) = self.state.insts[value.index()].op else { return None };
+        Some(if self.rep(value).bytes() == 4 { i64::from(bits as i32) } else { bits as i64 })
+    }
+
+    /// The symbol that `value` is the address of, if code can reach it without the global offset table.
+    #[inline]
+    pub fn near_symbol(&self, value: Value) -> Option<RelocationTarget> {
+        let Op::SymbolAddress(_) = self.state.insts[value.index()].op else { return None };
+        match self.state.constant(self.module, value) {
+            Constant::Symbol(SymbolRef { target, through_got: false }) => Some(target),
+            _ => None,
+        }
+    }
+
+    /// Adds an operand to the open node.
+    #[inline]
+    pub fn add(&mut self, mut operand: Operand) {
+        if operand.role != Role::Temp {
+            operand.allowed = operand.allowed & self.rep(operand.value).class().registers();
+            self.state.usage[operand.value.index()].is_needed |= operand.is_read();
+        }
+        operand.allowed = operand.allowed & self.machine.allocatable;
+        if let Some(reg) = operand.allowed.only() {
+            self.fixed |= reg;
+        }
+        self.state.selection.operands.push(operand);
+    }
+
+    /// Closes the open node.
+    #[inline]
+    pub fn finish(&mut self, form: T::Form) {
+        self.finish_clobbering(form, RegSet::EMPTY);
+    }
+
+    /// Closes the open node, which destroys some registers. Its operands that have a choice avoid them. It
+    /// may destroy an operand that is fixed to one.
+    #[inline]
+    pub fn finish_clobbering(&mut self, form: T::Form, clobbers: RegSet) {
+        let form = self.keep(form);
+        self.close(NodeKind::Form(form), clobbers);
+    }
+
+    /// Adds a whole node.
+    #[inline]
+    pub fn node<const N: usize>(&mut self, form: T::Form, operands: [Operand; N]) {
+        operands.into_iter().for_each(|operand| self.add(operand));
+        self.finish(form);
+    }
+
+    /// Adds a node that gives `result` the bits of `source`, and costs nothing if they share a register.
+    pub fn copy(&mut self, result: Value, source: Value) {
+        self.add(Operand::def(result));
+        self.add(Operand::tied(source));
+        self.close(NodeKind::Copy, RegSet::EMPTY);
+    }
+
+    /// A new value, for one node to define and later nodes of the same instruction to read.
+    pub fn fresh(&mut self, ty: Type) -> Value {
+        self.make(Inst::new(Op::Param, Some(ty), []))
+    }
+
+    /// A new constant, with the bits of `number` that fit its type.
+    pub fn constant(&mut self, ty: Type, number: i64) -> Value {
+        let is_narrow = ty.bytes(self.word()) == 4;
+        let bits = if is_narrow { u64::from(number as u32) } else { number as u64 };
+        self.make(Inst::new(Op::Const(bits), Some(ty), []))
+    }
+
+    /// Selects an instruction that the IR does not have, as a step of the one at hand. No node may be open.
+    pub fn lower(&mut self, inst: Inst) -> Value {
+        let value = self.make(inst);
+        self.target.select(self, value);
+        value
+    }
+
+    /// Selects `inst` as the definition of `value`, whose uses are all selected already.
+    fn lower_as(&mut self, value: Value, inst: Inst) {
+        self.state.insts[value.index()] = inst;
+        self.target.select(self, value);
+    }
+
+    fn make(&mut self, inst: Inst) -> Value {
+        self.state.insts.push(inst);
+        self.state.usage.push(Usage::MADE);
+        self.state.selection.values.push(usage::describe(&inst, self.machine.word));
+        Value::new(self.state.insts.len() - 1)
+    }
+
+    fn make_slot(&mut self, size: u32) -> Slot {
+        self.state.selection.slots.push(SlotShape { size: size.into(), align: 8 });
+        Slot::new(self.state.selection.slots.len() - 1)
+    }
+
+    #[inline]
+    fn keep(&mut self, form: T::Form) -> u32 {
+        self.state.forms.push(form);
+        self.state.forms.len() as u32 - 1
+    }
+
+    #[inline]
+    fn close(&mut self, kind: NodeKind, clobbers: RegSet) {
+        let selection = &mut self.state.selection;
+        let taken = std::mem::take(&mut self.fixed) | clobbers;
+        if !taken.is_empty() {
+            for operand in &mut selection.operands[self.first_operand..] {
+                if operand.allowed.only().is_none() {
+                    operand.allowed -= taken;
+                }
+            }
+        }
+        let operands = self.first_operand as u32..selection.operands.len() as u32;
+        self.first_operand = selection.operands.len();
+        selection.nodes.push(Node { kind, inst: self.root, operands, clobbers });
+    }
+}
