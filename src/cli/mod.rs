@@ -1,0 +1,96 @@
+//! The command line: each command in a few lines, over the library's public interface.
+
+mod arguments;
+mod failure;
+mod faults;
+mod output;
+mod program;
+mod run;
+mod script;
+mod source;
+mod wat;
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use springtail::ir::text;
+use springtail::{OptLevel, Options, Target};
+
+use arguments::{Command, WasmMode};
+use failure::{Failure, Status};
+use program::Program;
+
+pub fn main() -> ExitCode {
+    // A closed pipe ends this program, and one that it runs, as quietly as it ends any other.
+    // SAFETY: the default action needs no handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    let outcome = match Command::try_parse() {
+        Ok(command) => perform(command),
+        Err(error) if error.use_stderr() => {
+            Err(Failure { status: Status::BadUsage, text: error.to_string().trim_end().into() })
+        }
+        Err(help) => output::print(help.to_string()).map(|()| 0),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|failure| {
+        output::report(failure.text);
+        failure.status as u8
+    }))
+}
+
+/// Gives the exit status.
+fn perform(command: Command) -> Result<u8, Failure> {
+    match command {
+        Command::Run(arguments) => return run::run(&arguments),
+        Command::Wast { files, wasm: WasmMode::Native, compiling } => {
+            return script::run(&files, compiling.options(OptLevel::O0));
+        }
+        Command::Build { input, output, machine, compiling } => {
+            let target = machine.target()?;
+            if is_same_file(&input.file, &output) {
+                return Err(Failure::usage(format!("the output {} is also the input", output.display())));
+            }
+            let program = Program::load(&input, target)?;
+            output::write_file(&output, &compile(&program, target, compiling.options(OptLevel::O2))?)?;
+        }
+        Command::Disasm { input, machine, compiling } => {
+            let (target, options) = (machine.target()?, compiling.options(OptLevel::O2));
+            let program = Program::load(&input, target)?;
+            if options.timings {
+                compile(&program, target, options)?;
+            }
+            let listing =
+                Err::<String, _>(springtail::Error::Target("this build has no disassembler".into()));
+            output::print(listing.map_err(|error| program.origin.failure(error))?)?;
+        }
+        Command::Check { input, machine } => {
+            let Program { module, origin, .. } = Program::load(&input, machine.target()?)?;
+            module.verify().map_err(|error| origin.failure(error.into()))?;
+        }
+        Command::Print { input, dot, machine } => {
+            let module = Program::load(&input, machine.target()?)?.module;
+            output::print(if dot { text::dot(&module) } else { text::print(&module) })?;
+        }
+    }
+    Ok(0)
+}
+
+/// Makes an object file, and reports the timings if they are wanted.
+fn compile(program: &Program, target: Target, options: Options) -> Result<Vec<u8>, Failure> {
+    let written = springtail::write_object_timed(&program.module, &target, options);
+    let (object, timings) = written.map_err(|error| program.origin.failure(error))?;
+    if options.timings {
+        output::report_timings(program.phases.iter().copied().chain(timings.iter()));
+    }
+    Ok(object)
+}
+
+fn is_same_file(input: &Path, output: &Path) -> bool {
+    let identity = |path| {
+        let metadata = fs::metadata(path).ok().filter(|metadata| metadata.is_file() && path != "-")?;
+        Some((metadata.dev(), metadata.ino()))
+    };
+    identity(input).is_some_and(|input| identity(output) == Some(input))
+}

@@ -1,0 +1,123 @@
+//! Reads a file of any of the three formats as a module, and takes positions back to that file.
+
+use std::ffi::OsStr;
+use std::time::{Duration, Instant};
+
+use springtail::Target;
+use springtail::ir::{Module, text};
+use springtail::stack::Position;
+use springtail_wasm::Entries;
+
+use super::arguments::{Input, WasmMode};
+use super::failure::{Failure, Status};
+use super::source::{self, Source};
+use super::wat;
+
+pub struct Program {
+    pub module: Module,
+    /// The ways in, if it is WebAssembly.
+    pub entries: Option<Entries>,
+    pub origin: Origin,
+    /// How long reading it took.
+    pub phases: Vec<(&'static str, Duration)>,
+}
+
+/// The file that a program came from.
+pub enum Origin {
+    Ir(Source),
+    WasmText(Source),
+    /// Its name.
+    WasmBinary(String),
+}
+
+impl Program {
+    /// Reads a program to compile for `target`.
+    pub fn load(input: &Input, target: Target) -> Result<Program, Failure> {
+        Program::load_with(input, springtail_wasm::Options::new(target.word_size()), false)
+    }
+
+    /// Reads a program, with a say in how WebAssembly is translated.
+    pub fn load_with(
+        input: &Input,
+        options: springtail_wasm::Options,
+        with_positions: bool,
+    ) -> Result<Program, Failure> {
+        let Input { file, wasm: WasmMode::Native } = input;
+        let (name, bytes) = source::read(file)?;
+        let extension = file.extension().and_then(OsStr::to_str);
+        let (mut phases, start) = (Vec::new(), Instant::now());
+
+        let (origin, binary) = if bytes.starts_with(b"\0asm") {
+            (Origin::WasmBinary(name.clone()), bytes)
+        } else if extension == Some("wasm") {
+            return Err(Failure::input(format!("{name} is not a binary WebAssembly module")));
+        } else {
+            let source = Source::decode(name.clone(), bytes)?;
+            if extension == Some("sir") || extension != Some("wat") && !starts_with_parenthesis(&source.text)
+            {
+                let module = parse(&source)?;
+                phases.push(("parse", start.elapsed()));
+                return Ok(Program { module, entries: None, origin: Origin::Ir(source), phases });
+            }
+            let binary = wat::assemble(&source)?;
+            phases.push(("parse", start.elapsed()));
+            (Origin::WasmText(source), binary)
+        };
+
+        let (mut options, start) = (options, Instant::now());
+        options.file_name = with_positions.then_some(&name);
+        let translation = springtail_wasm::translate(&binary, options).map_err(|error| {
+            let position = Position { file: &name, line: 1, column: error.offset as u32 };
+            Failure { status: Status::BadInput, text: origin.diagnostic(&error.message, Some(position)) }
+        })?;
+        phases.push(("translate", start.elapsed()));
+        Ok(Program { module: translation.module, entries: Some(translation.entries), origin, phases })
+    }
+}
+
+/// Whether text is WebAssembly's. In both formats a line that starts with `;` is a comment.
+fn starts_with_parenthesis(text: &str) -> bool {
+    let mut lines = text.lines().map(str::trim_start);
+    lines.find(|line| !line.is_empty() && !line.starts_with(';')).is_some_and(|line| line.starts_with('('))
+}
+
+fn parse(source: &Source) -> Result<Module, Failure> {
+    text::parse(&source.text, &source.name).map_err(|diagnostics| {
+        let rendered = diagnostics.into_iter().map(|each| source.diagnostic(&each.message, each.span));
+        Failure { status: Status::BadInput, text: rendered.collect::<Vec<_>>().join("\n\n") }
+    })
+}
+
+impl Origin {
+    pub fn name(&self) -> &str {
+        match self {
+            Origin::Ir(source) | Origin::WasmText(source) => &source.name,
+            Origin::WasmBinary(name) => name,
+        }
+    }
+
+    /// A message with its place, and with the line and a caret where there is text to show. A position in
+    /// WebAssembly has a byte offset for its column.
+    pub fn diagnostic(&self, message: &str, position: Option<Position>) -> String {
+        let plain = |place: String| format!("error: {message}\n --> {place}");
+        let Some(position) = position else { return plain(self.name().into()) };
+        match self {
+            Origin::Ir(source) => match source.offset(position.line, position.column) {
+                Some(at) if position.file == source.name => source.diagnostic(message, at..at),
+                _ => plain(position.to_string()),
+            },
+            Origin::WasmText(source) => match wat::locate(source, position.column.into()) {
+                Some(at) => source.diagnostic(message, at..at),
+                None => plain(format!("{}, byte {:#x} of its binary", source.name, position.column)),
+            },
+            Origin::WasmBinary(name) => plain(format!("{name}, byte {:#x}", position.column)),
+        }
+    }
+
+    /// Why the program could not be compiled or linked.
+    pub fn failure(&self, error: springtail::Error) -> Failure {
+        let status =
+            if let springtail::Error::Memory(_) = error { Status::Stopped } else { Status::BadInput };
+        Failure { status, text: self.diagnostic(&error.to_string(), None) }
+    }
+}

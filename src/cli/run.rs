@@ -1,0 +1,172 @@
+//! `springtail run`: calls `main`, or a function of the user's choice, in the JIT or the interpreter.
+
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::{io, iter, ptr};
+
+use springtail::ir::{self, FuncId, Linkage, Module, Scalar, Type, WordSize};
+use springtail::{Jit, OptLevel, Options};
+use springtail_wasm::Entries;
+
+use super::arguments::Run;
+use super::failure::{Failure, Status};
+use super::faults::{self, Fault};
+use super::output;
+use super::program::{Origin, Program};
+
+/// Gives the exit status.
+pub fn run(arguments: &Run) -> Result<u8, Failure> {
+    let mut translating = springtail_wasm::Options::new(WordSize::HOST);
+    translating.explicit_bounds = arguments.interpret;
+    let mut program = Program::load_with(&arguments.input, translating, true)?;
+    let (function, args) = match &arguments.invoke {
+        Some(name) => choose_named(&mut program, name, arguments)?,
+        None => choose_main(&program, arguments)?,
+    };
+
+    let options = arguments.compiling.options(OptLevel::O0);
+    let results = match arguments.interpret {
+        true => interpret(program, function, &args, options),
+        false => compile_and_call(program, function, &args, options),
+    };
+    // SAFETY: null asks for every stream.
+    let flush_error = (unsafe { libc::fflush(ptr::null_mut()) } != 0).then(io::Error::last_os_error);
+    let results = results?;
+    if let Some(error) = flush_error {
+        return Err(Failure::io("write", "the program's output", error));
+    }
+    if arguments.invoke.is_none() {
+        return Ok(results.first().map_or(0, |status| status.bits() as u8));
+    }
+    output::print(results.iter().map(|result| format!("{result}\n")).collect::<String>())?;
+    Ok(0)
+}
+
+fn compile_and_call(
+    program: Program,
+    function: FuncId,
+    args: &[Scalar],
+    options: Options,
+) -> Result<Vec<Scalar>, Failure> {
+    let Program { module, origin, phases, .. } = program;
+    // The code stays to the end, for any thread or `atexit` handler that the program leaves behind.
+    let jit = Box::leak(Box::new(Jit::new(module, options).map_err(|error| origin.failure(error))?));
+    jit.finalize().map_err(|error| origin.failure(error))?;
+    if options.timings {
+        output::report_timings(phases.into_iter().chain(jit.timings().iter()));
+    }
+    // SAFETY: to run a program is to trust it. The user has asked for that.
+    let results =
+        faults::watch(&|fault| describe(&origin, fault), || unsafe { faults::invoke(jit, function, args) });
+    results.map_err(|error| origin.failure(error))
+}
+
+fn interpret(
+    program: Program,
+    function: FuncId,
+    args: &[Scalar],
+    options: Options,
+) -> Result<Vec<Scalar>, Failure> {
+    let _ = (program.origin, function, args, options, Status::Stopped);
+    Err(Failure::usage("this build has no interpreter"))
+}
+
+fn describe(origin: &Origin, fault: Fault) -> String {
+    origin.diagnostic(&format!("trap: {fault}"), fault.trap.and_then(|trap| trap.position))
+}
+
+/// `argc` and `argv`, which last as long as the process. The program's name is that of its file.
+fn c_arguments(arguments: &Run, args: &[OsString]) -> [Scalar; 2] {
+    let words = iter::once(arguments.input.file.as_os_str()).chain(args.iter().map(OsString::as_os_str));
+    let texts = words.map(|word| CString::new(word.as_bytes()).expect("an argument holds no NUL").into_raw());
+    let argv = texts.chain([ptr::null_mut()]).collect::<Vec<_>>().leak();
+    [(args.len() as i32 + 1).into(), Scalar::word(argv.as_mut_ptr().expose_provenance() as i64)]
+}
+
+fn choose_main(program: &Program, arguments: &Run) -> Result<(FuncId, Vec<Scalar>), Failure> {
+    let (module, file) = (&program.module, program.origin.name());
+    let (main, wanted) = match &program.entries {
+        Some(entries) => {
+            (entries.is_program.then_some(entries.run), "export `_start` or `main` with no parameters")
+        }
+        None => (defined_function(module, "main"), "function @main"),
+    };
+    let main = main
+        .ok_or_else(|| Failure::input(format!("{file} has no {wanted}; choose a function with --invoke")))?;
+    let signature = module.function_signature(main);
+    match (&signature.params[..], &signature.results[..]) {
+        ([Type::I32, Type::Word], [] | [Type::I32]) => {
+            Ok((main, c_arguments(arguments, &arguments.args).into()))
+        }
+        ([], [] | [Type::I32]) if arguments.args.is_empty() => Ok((main, Vec::new())),
+        ([], [] | [Type::I32]) => Err(Failure::usage(format!("@main in {file} takes no arguments"))),
+        _ => Err(Failure::input(format!(
+            "@main in {file} must take nothing or (i32, word), and give nothing or an i32; or call it with --invoke"
+        ))),
+    }
+}
+
+fn defined_function(module: &Module, name: &str) -> Option<FuncId> {
+    module.lookup_function(name).filter(|&id| module.is_defined(id))
+}
+
+fn choose_named(
+    program: &mut Program,
+    name: &str,
+    arguments: &Run,
+) -> Result<(FuncId, Vec<Scalar>), Failure> {
+    let Program { module, entries, origin, .. } = program;
+    let (function, verb) = match entries {
+        Some(entries) => (entries.exports.get(name).copied(), "exports"),
+        None => (defined_function(module, name.strip_prefix('@').unwrap_or(name)), "defines"),
+    };
+    let mut function =
+        function.ok_or_else(|| Failure::usage(format!("{} {verb} no function `{name}`", origin.name())))?;
+    let params = &module.function_signature(function).params;
+    if params.len() != arguments.args.len() {
+        let (types, given) =
+            (params.iter().map(|ty| ty.name()).collect::<Vec<_>>().join(", "), arguments.args.len());
+        return Err(Failure::usage(format!(
+            "`{name}` takes ({types}), but the number of arguments after `--` is {given}"
+        )));
+    }
+    let parse = |(&ty, text): (&Type, &OsString)| {
+        let scalar = text.to_str().and_then(|text| parse_scalar(ty, text));
+        scalar.ok_or_else(|| Failure::usage(format!("the argument {text:?} of `{name}` is no {ty}")))
+    };
+    let args = params.iter().zip(&arguments.args).map(parse).collect::<Result<_, _>>()?;
+    if let Some(entries) = entries {
+        let wrapper = instantiate_first(module, entries, function, c_arguments(arguments, &[]));
+        function = wrapper.map_err(|error| origin.failure(error.into()))?;
+    }
+    Ok((function, args))
+}
+
+/// Adds a function that instantiates a WebAssembly module and then is `export`, so that one call does both.
+fn instantiate_first(
+    module: &mut Module,
+    entries: &Entries,
+    export: FuncId,
+    c_arguments: [Scalar; 2],
+) -> Result<FuncId, ir::Error> {
+    let id = module.declare_function("invoke", Linkage::Local, module.function_signature(export).clone())?;
+    let mut b = module.build_function(id)?;
+    let c_arguments = c_arguments.map(|scalar| b.constant(scalar.ty(), scalar.bits()));
+    b.call(entries.instantiate, &c_arguments);
+    b.tail_call(export, &b.block_params(ir::Block::ENTRY).to_vec());
+    b.finish().map(|()| id)
+}
+
+/// A float as Rust reads it, or an integer in decimal or hexadecimal that fits as signed or as unsigned.
+fn parse_scalar(ty: Type, text: &str) -> Option<Scalar> {
+    match ty {
+        Type::F32 => return text.parse::<f32>().ok().map(Scalar::from),
+        Type::F64 => return text.parse::<f64>().ok().map(Scalar::from),
+        _ => {}
+    }
+    let (sign, magnitude) = text.strip_prefix('-').map_or((1, text), |magnitude| (-1, magnitude));
+    let (radix, digits) = magnitude.strip_prefix("0x").map_or((10, magnitude), |digits| (16, digits));
+    let value = sign * i128::from(u64::from_str_radix(digits, radix).ok()?);
+    let span = 1 << (8 * ty.bytes(WordSize::HOST));
+    (-span / 2..span).contains(&value).then(|| Scalar::new(ty, value as u64))
+}
