@@ -1,6 +1,36 @@
-//! The verifier.
+//! The verifier: all that the compiler and the interpreter take on trust is checked here.
+//!
+//! A [`Function`] is already sound in shape: whatever it mentions exists, every operand has a type, and
+//! each block ends in its only terminator. This adds the types, dominance (`dominance.rs`), the rules of
+//! each operation (`inst.rs`), and the references into the module. In a block that cannot be reached,
+//! everything is checked but dominance.
+//!
+//! It is one pass over the instructions, and allocates only to grow its scratch memory or report an error.
 
-use crate::{Error, FuncId, Function, Module};
+mod dominance;
+mod inst;
+
+use crate::{
+    Block, Error, FuncId, Function, Linkage, Module, Offset, Signature, SlotData, Value, WordSize, text,
+};
+use dominance::Dominance;
+use inst::{Checker, joined};
+
+/// Returns an error with a formatted cause, and keeps the formatting off the usual path.
+macro_rules! refuse {
+    ($($message:tt)*) => {
+        return Err($crate::verify::out_of_line(move || Error::new(format!($($message)*))))
+    };
+}
+use refuse;
+
+#[cold]
+#[inline(never)]
+fn out_of_line(make: impl FnOnce() -> Error) -> Error {
+    make()
+}
+
+const WORD_SIZES: [WordSize; 2] = [WordSize::Bits32, WordSize::Bits64];
 
 /// A function that the verifier has accepted. The compiler takes nothing else.
 #[derive(Clone, Copy, Debug)]
@@ -29,13 +59,16 @@ impl<'m> Verified<'m> {
 
 /// Checks functions, reusing its memory from one to the next.
 #[derive(Debug, Default)]
-pub struct Verifier {}
+pub struct Verifier {
+    dominance: Dominance,
+}
 
 impl Verifier {
     /// Checks the body of the function `id`.
     pub fn verify<'m>(&mut self, module: &'m Module, id: FuncId) -> Result<Verified<'m>, Error> {
-        let function = module.function(id).ok_or_else(|| Error::new("the function is not defined"))?;
-        self.verify_body(module, id, function)
+        signature_of(module, id)?;
+        let undefined = || Error::new("the function is not defined").in_symbol(module.name(id));
+        self.verify_body(module, id, module.function(id).ok_or_else(undefined)?)
     }
 
     /// Checks `function` as a body for `id`, such as the output of a pass.
@@ -45,14 +78,138 @@ impl Verifier {
         id: FuncId,
         function: &'m Function,
     ) -> Result<Verified<'m>, Error> {
+        let signature = signature_of(module, id)?;
+        check_outline(module, id, signature, function)
+            .and_then(|()| self.check_instructions(module, signature, function))
+            .map_err(|error| error.in_symbol(module.name(id)))?;
         Ok(Verified { module, id, function })
     }
+
+    fn check_instructions(
+        &mut self,
+        module: &Module,
+        signature: &Signature,
+        function: &Function,
+    ) -> Result<(), Error> {
+        self.dominance.compute(function);
+        let (dominance, block, at) = (&self.dominance, Block::ENTRY, Value::new(0));
+        let mut checker = Checker { module, function, signature, dominance, block, block_start: at, at };
+        let blocks = function.blocks().iter().map(|block| (block, function.body(block)));
+        for (block, values) in [(Block::ENTRY, function.constants())].into_iter().chain(blocks) {
+            checker.block = block;
+            checker.block_start = Value::new(function.params(block).range().start);
+            let mut index = values.range().start;
+            while index < values.range().end {
+                checker.at = Value::new(index);
+                index += 1 + checker.check().map_err(|error| located(error, module, function, checker.at))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn signature_of(module: &Module, id: FuncId) -> Result<&Signature, Error> {
+    match module.as_function(id.into()) {
+        Some((_, signature)) => Ok(module.signature(signature)),
+        None => refuse!("the function belongs to another module"),
+    }
+}
+
+/// Checks all but the instructions.
+fn check_outline(
+    module: &Module,
+    id: FuncId,
+    signature: &Signature,
+    function: &Function,
+) -> Result<(), Error> {
+    if module.declaration(id).linkage == Linkage::Import {
+        refuse!("an import cannot have a body");
+    }
+    if function.blocks().is_empty() {
+        refuse!("the function has no entry block");
+    }
+    let params = function.params(Block::ENTRY).iter().filter_map(|param| function.ty(param));
+    if !params.clone().eq(signature.params.iter().copied()) {
+        refuse!(
+            "the entry block takes ({}), but the signature has ({})",
+            joined(params),
+            joined(&signature.params)
+        );
+    }
+    for (index, slot) in function.slots().iter().enumerate() {
+        if let Err(error) = check_slot(slot) {
+            refuse!("in stack slot {index}, {}", error.message());
+        }
+    }
+    for &(value, position) in &function.positions {
+        if position.is_some_and(|position| position.file.index() >= module.files().len()) {
+            let error = Error::new("the source position's file belongs to another module");
+            return Err(located(error, module, function, value));
+        }
+    }
+    Ok(())
+}
+
+fn check_slot(slot: &SlotData) -> Result<(), Error> {
+    if !slot.align.is_power_of_two() || slot.align > SlotData::MAX_ALIGN {
+        refuse!("the alignment {} is not a power of two up to {}", slot.align, SlotData::MAX_ALIGN);
+    }
+    if !slot.refs.is_sorted_by(|earlier, later| earlier < later) {
+        refuse!("the `ref` words are not in rising order");
+    }
+    for word in WORD_SIZES {
+        let (size, bytes) = (slot.size.resolve(word), i64::from(word.bytes()));
+        if !(0..=i32::MAX.into()).contains(&size) {
+            refuse!("the size is {size} bytes with {bytes}-byte words, but must be from 0 to {}", i32::MAX);
+        }
+        if let Some(&last) = slot.refs.last()
+            && (i64::from(last) + 1) * bytes > size
+        {
+            refuse!(
+                "the `ref` word {last} lies outside the {size} bytes that it has with {bytes}-byte words"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn check_offset(offset: Offset) -> Result<(), Error> {
+    for word in WORD_SIZES {
+        let bytes = offset.resolve(word);
+        if i32::try_from(bytes).is_err() {
+            refuse!(
+                "the offset is {bytes} bytes with {}-byte words, which does not fit in an i32",
+                word.bytes()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Places an error at an instruction. A position in another module's file is left out.
+#[cold]
+pub(crate) fn located(mut error: Error, module: &Module, function: &Function, value: Value) -> Error {
+    if let Some(block) = function.block_of(value) {
+        error = error.in_block(block, text::block_label(function, block));
+    }
+    let position = function.position(value).filter(|position| position.file.index() < module.files().len());
+    error.at_inst(value, text::print_inst(module, function, value), position)
 }
 
 impl Module {
     /// Checks every function, and that every symbol but the imports is defined.
     pub fn verify(&self) -> Result<(), Error> {
         let mut verifier = Verifier::default();
-        self.functions().try_for_each(|(id, _)| verifier.verify(self, id).map(drop))
+        self.functions().try_for_each(|(id, _)| verifier.verify(self, id).map(drop))?;
+        let is_missing =
+            |&symbol: &_| !self.is_defined(symbol) && self.declaration(symbol).linkage != Linkage::Import;
+        match self.symbols().iter().find(is_missing) {
+            Some(symbol) => {
+                Err(Error::new("it is declared, but neither defined nor imported")
+                    .in_symbol(self.name(symbol)))
+            }
+            None => Ok(()),
+        }
     }
 }

@@ -1,0 +1,183 @@
+//! Which values may be used where.
+//!
+//! The dominator tree comes from Lengauer and Tarjan's algorithm with path compression ("A Fast Algorithm
+//! for Finding Dominators in a Flowgraph", 1979), which takes O(edges × log blocks) on any graph. Each
+//! block then gets an interval that holds the intervals of the blocks it dominates, so a query is one
+//! comparison. The code generator's own analysis shares nothing with this one.
+
+use std::iter;
+
+use crate::{Block, Function, Groups, Value};
+
+const NONE: u32 = u32::MAX;
+
+/// A reachable block. Nodes are numbered in depth-first preorder, and refer to each other by number.
+#[derive(Clone, Copy, Debug)]
+struct Node {
+    block: Block,
+    parent: u32,
+    semidominator: u32,
+    dominator: u32,
+    /// The link upwards in the forest of the nodes already processed.
+    ancestor: u32,
+    /// The node with the least semidominator on the way to `ancestor`.
+    best: u32,
+    /// The first of the nodes that have this one as their semidominator and wait for their dominator.
+    first_waiting: u32,
+    next_waiting: u32,
+}
+
+/// A block's place in a preorder of the dominator tree, and how many blocks it dominates.
+#[derive(Clone, Copy, Debug, Default)]
+struct Interval {
+    start: u32,
+    size: u32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Dominance {
+    nodes: Vec<Node>,
+    /// Each block's node, or `NONE` if it is unreachable.
+    numbers: Vec<u32>,
+    predecessors: Groups<Block>,
+    unvisited: Vec<(Block, u32)>,
+    path: Vec<u32>,
+    /// For each block. An unreachable one has an empty interval.
+    intervals: Vec<Interval>,
+    /// For each node, where the interval of its next child starts.
+    next_starts: Vec<u32>,
+    /// The block of each value. Constants count as the entry's.
+    homes: Vec<Block>,
+}
+
+impl Dominance {
+    pub fn compute(&mut self, function: &Function) {
+        self.number_blocks(function);
+        self.find_dominators(function);
+        self.assign_intervals(function);
+        self.homes.clear();
+        for block in function.blocks().iter() {
+            self.homes.resize(function.body(block).range().end, block);
+        }
+    }
+
+    pub fn is_reachable(&self, block: Block) -> bool {
+        self.numbers[block.index()] != NONE
+    }
+
+    /// Whether every path to the start of the reachable `block` defines `value` in another block.
+    #[inline]
+    pub fn is_defined_above(&self, value: Value, block: Block) -> bool {
+        let home = self.homes[value.index()];
+        let (outer, inner) = (self.intervals[home.index()], self.intervals[block.index()]);
+        home != block && inner.start.wrapping_sub(outer.start) < outer.size
+    }
+
+    fn number_blocks(&mut self, function: &Function) {
+        self.nodes.clear();
+        self.numbers.clear();
+        self.numbers.resize(function.blocks().len(), NONE);
+        self.unvisited.push((Block::ENTRY, 0));
+        while let Some((block, parent)) = self.unvisited.pop() {
+            if self.is_reachable(block) {
+                continue;
+            }
+            let number = self.nodes.len() as u32;
+            self.numbers[block.index()] = number;
+            self.nodes.push(Node {
+                block,
+                parent,
+                semidominator: number,
+                dominator: 0,
+                ancestor: NONE,
+                best: number,
+                first_waiting: NONE,
+                next_waiting: NONE,
+            });
+            let edges = &function.edges()[function.successors(block).range()];
+            self.unvisited.extend(edges.iter().map(|edge| edge.to).zip(iter::repeat(number)));
+        }
+    }
+
+    fn node(&mut self, number: u32) -> &mut Node {
+        &mut self.nodes[number as usize]
+    }
+
+    fn find_dominators(&mut self, function: &Function) {
+        let edges = function.edges().iter().map(|edge| (edge.to.index(), edge.from));
+        self.predecessors.fill(function.blocks().len(), edges);
+        for number in (1..self.nodes.len() as u32).rev() {
+            let Node { block, parent, .. } = *self.node(number);
+            let mut semidominator = parent;
+            for index in self.predecessors.range(block.index()) {
+                let from = self.numbers[self.predecessors.items()[index].index()];
+                if from != NONE {
+                    let best = self.best_above(from);
+                    semidominator = semidominator.min(self.node(best).semidominator);
+                }
+            }
+            let next_waiting = std::mem::replace(&mut self.node(semidominator).first_waiting, number);
+            let node = self.node(number);
+            *node = Node { semidominator, ancestor: parent, next_waiting, ..*node };
+
+            let mut waiting = std::mem::replace(&mut self.node(parent).first_waiting, NONE);
+            while waiting != NONE {
+                let best = self.best_above(waiting);
+                let is_bypassed = self.node(best).semidominator < parent;
+                self.node(waiting).dominator = if is_bypassed { best } else { parent };
+                waiting = self.node(waiting).next_waiting;
+            }
+        }
+        // A bypassed node has so far named another node with the same dominator.
+        for number in 1..self.nodes.len() as u32 {
+            let Node { dominator, semidominator, .. } = *self.node(number);
+            if dominator != semidominator {
+                self.node(number).dominator = self.node(dominator).dominator;
+            }
+        }
+    }
+
+    /// The node with the least semidominator from `start` up to, but without, the root of its tree.
+    #[inline]
+    fn best_above(&mut self, start: u32) -> u32 {
+        let mut top = start;
+        loop {
+            let ancestor = self.node(top).ancestor;
+            if ancestor == NONE || self.node(ancestor).ancestor == NONE {
+                break;
+            }
+            self.path.push(top);
+            top = ancestor;
+        }
+        while let Some(below) = self.path.pop() {
+            let Node { best, ancestor, .. } = *self.node(top);
+            let own = self.node(below).best;
+            if self.node(best).semidominator < self.node(own).semidominator {
+                self.node(below).best = best;
+            }
+            self.node(below).ancestor = ancestor;
+            top = below;
+        }
+        self.node(start).best
+    }
+
+    /// A node comes after its dominator, so one pass backwards gives the sizes and one forwards the starts.
+    fn assign_intervals(&mut self, function: &Function) {
+        self.intervals.clear();
+        self.intervals.resize(function.blocks().len(), Interval::default());
+        for node in self.nodes[1..].iter().rev() {
+            self.intervals[node.block.index()].size += 1;
+            let size = self.intervals[node.block.index()].size;
+            self.intervals[self.nodes[node.dominator as usize].block.index()].size += size;
+        }
+        self.intervals[Block::ENTRY.index()].size += 1;
+        self.next_starts.clear();
+        self.next_starts.push(1);
+        for node in &self.nodes[1..] {
+            let interval = &mut self.intervals[node.block.index()];
+            interval.start = self.next_starts[node.dominator as usize];
+            self.next_starts[node.dominator as usize] += interval.size;
+            self.next_starts.push(interval.start + 1);
+        }
+    }
+}
