@@ -13,6 +13,7 @@ mod entity;
 mod error;
 mod function;
 mod inst;
+pub mod interp;
 mod module;
 mod ops;
 mod scalar;
