@@ -172,6 +172,10 @@ impl Compile for NoArm64 {
         Err(ir::Error::new("the arm64 emitter is not written yet"))
     }
 
+    fn after_pass(&mut self, _: Verified<'_>, _: &str) -> Result<ir::Function, ir::Error> {
+        Err(ir::Error::new("the arm64 emitter is not written yet"))
+    }
+
     fn timings(&self) -> &Timings {
         &self.0
     }
