@@ -13,3 +13,68 @@ mod write;
 pub use format::{CODE_FIELD, HEADER_SIZE, MAGIC, NOTE_NAME, NOTE_TYPE, VERSION};
 pub use read::{FrameTable, FunctionInfo, Position, SafepointInfo, TrapInfo};
 pub use write::{RootSet, TableBuilder};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLACE: Position<'static> = Position { file: "a.ml", line: 7, column: 0 };
+
+    /// Two functions with a gap between. The second ends in a call.
+    fn example() -> Vec<u8> {
+        let mut table = TableBuilder::default();
+        table.function("f", 0, 20, 32);
+        let roots = table.root_set(&[-8, 16]);
+        table.safepoint(9, roots, Some(PLACE));
+        let none = table.root_set(&[]);
+        table.safepoint(14, none, None);
+        table.trap(18, 3, Some(PLACE));
+        table.function("four", 32, 8, 0);
+        let roots = table.root_set(&[-8, 16]);
+        table.safepoint(40, roots, None);
+        table.finish(40).unwrap()
+    }
+
+    /// The format is a promise to collectors in C, so a change here needs a new version.
+    #[test]
+    fn the_bytes_are_those_of_the_documentation_and_equal_records_are_shared() {
+        let text = |bytes: &[u8; 4]| i32::from_le_bytes(*bytes);
+        let expected: [&[i32]; 10] = [
+            &[text(b"SPFT"), 1, 216, 0, 40, 2, 128, 3, 168, 1, 204],
+            &[1, text(b"f\0\0\0")],                // 44
+            &[2, 0, 0, 0, -8, 16],                 // 52
+            &[4, text(b"a.ml"), 0],                // 76
+            &[76, 7, 0],                           // 88
+            &[0, 0, 0, 0],                         // 100
+            &[4, text(b"four"), 0],                // 116
+            &[0, 20, 44, 32, 0, 32, 8, 116, 0, 0], // 128
+            &[9, 52, 88, 14, 100, 0, 40, 52, 0],   // 168
+            &[18, 3, 88],                          // 204
+        ];
+        assert_eq!(example().as_chunks().0.iter().map(text).collect::<Vec<_>>(), expected.concat());
+    }
+
+    #[test]
+    fn look_ups_are_exact() {
+        let bytes = example();
+        let table = FrameTable::new(&bytes).unwrap();
+        let code = table.code().start;
+        let name = |offset| table.function_at(code + offset).map(|function| function.name);
+        assert_eq!(
+            [0, 19, 20, 32, 39, 40].map(name),
+            [Some("f"), Some("f"), None, Some("four"), Some("four"), None]
+        );
+        let roots = |offset| table.safepoint_at(code + offset).map(|safepoint| safepoint.refs().collect());
+        assert_eq!([9, 10, 14, 40].map(roots), [Some(vec![-8, 16]), None, Some(vec![]), Some(vec![-8, 16])]);
+        assert_eq!(table.trap_at(code + 18), Some(TrapInfo { reason: 3, position: Some(PLACE) }));
+        assert_eq!((table.trap_at(code + 19), table.function_at(code - 1)), (None, None));
+    }
+
+    #[test]
+    fn another_version_and_a_cut_table_are_refused() {
+        let mut bytes = example();
+        assert!((0..bytes.len()).all(|length| FrameTable::new(&bytes[..length]).is_none()));
+        bytes[4] = 2;
+        assert!(FrameTable::new(&bytes).is_none());
+    }
+}

@@ -176,3 +176,58 @@ impl Drop for UnwindTables {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    unsafe extern "C" {
+        fn _Unwind_FindEnclosingFunction(return_address: usize) -> usize;
+    }
+
+    const COUNT: usize = 40_000;
+
+    /// A table of one function, followed by sixteen bytes that stand for its code.
+    #[rustfmt::skip]
+    const BATCH: [u32; 15] = [
+        16, 0, u32::from_le_bytes(*b"\x01zR\0"), u32::from_le_bytes([1, 0x7c, 8, 1]), 0x1b, // what is common
+        16, 24, 16, 16, 0, // the function, which starts 16 bytes after the third of these fields
+        0, 0, 0, 0, 0,
+    ];
+
+    fn is_found(batch: &[u32; 15]) -> bool {
+        let code = ptr::from_ref(&batch[11]) as usize;
+        // SAFETY: it only looks the address up.
+        unsafe { _Unwind_FindEnclosingFunction(code + 1) == code }
+    }
+
+    #[test]
+    fn forty_thousand_tables_make_a_short_list_and_none_is_ever_missing() {
+        let batches = vec![BATCH; COUNT];
+        let (mut tables, registered) = (UnwindTables::default(), AtomicUsize::new(0));
+        thread::scope(|scope| {
+            // The newest tables are the ones that are being regrouped.
+            scope.spawn(|| {
+                for age in (0..70).cycle() {
+                    let count = registered.load(Ordering::Acquire);
+                    assert!(count <= age || is_found(&batches[count - 1 - age]));
+                    if count == COUNT {
+                        break;
+                    }
+                }
+            });
+            for batch in &batches {
+                // SAFETY: the tables are well formed, rise in one allocation, and outlive `tables`.
+                unsafe { tables.register(batch.as_ptr().cast()) };
+                registered.fetch_add(1, Ordering::Release);
+            }
+        });
+        // 40,000 is 116100 in base eight.
+        assert_eq!(tables.groups.len(), if Unwinder::current() == Unwinder::List { 9 } else { 0 });
+        assert!(batches.iter().all(is_found));
+        drop(tables);
+        assert!(!batches.iter().step_by(97).any(is_found));
+    }
+}

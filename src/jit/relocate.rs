@@ -70,3 +70,45 @@ impl Patcher<'_> {
 fn signed_field(value: i64, width: u32) -> Option<u32> {
     matches!(value >> (width - 1), 0 | -1).then_some(value as u32 & ((1 << width) - 1))
 }
+
+#[cfg(test)]
+mod tests {
+    use RelocationKind::*;
+
+    use super::*;
+
+    /// In the middle of a page.
+    const PLACE: u64 = 0x7_0000_0800;
+
+    fn patched(field: u32, kind: RelocationKind, distance: i64) -> Option<u32> {
+        let mut code = field.to_le_bytes();
+        let mut patcher =
+            Patcher { code: &mut code, address: PLACE, got: PLACE - 64, word: WordSize::Bits64 };
+        patcher.patch(0, kind, PLACE.wrapping_add_signed(distance))?;
+        Some(u32::from_le_bytes(code))
+    }
+
+    /// The arm64 encodings are those that `llvm-mc` gives.
+    #[test]
+    fn each_field_reaches_its_limits_and_no_further() {
+        let (b, adrp) = (0x1400_0000, 0x9000_0010);
+        for (field, kind, distance, expected) in [
+            (0, Branch32, -(1 << 31), Some(0x8000_0000)),
+            (0, Branch32, 1 << 31, None),
+            (0, GotOffset32, 8, Some(72)),
+            (b, Branch26, (1 << 27) - 4, Some(0x15ff_ffff)),
+            (b, Branch26, 1 << 27, None),
+            (b, Branch26, -(1 << 27), Some(0x1600_0000)),
+            (b, Branch26, -(1 << 27) - 4, None),
+            (adrp, Page21, -0x800, Some(adrp)),
+            (adrp, Page21, -0x801, Some(0xf0ff_fff0)),
+            (adrp, Page21, (1 << 32) - 0x801, Some(0xf07f_fff0)),
+            (adrp, Page21, (1 << 32) - 0x800, None),
+            (adrp, GotPage21, -(1 << 32), Some(0x9080_0010)),
+            (0x9100_0210, PageOffset12, 0x7f0, Some(0x913f_c210)),
+            (0xf940_0000, GotPageOffset12, 0x7f8, Some(0xf947_fc00)),
+        ] {
+            assert_eq!(patched(field, kind, distance), expected, "{kind:?} at {distance:#x}");
+        }
+    }
+}
