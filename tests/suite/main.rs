@@ -2,6 +2,7 @@
 
 mod encodings;
 mod machine_code;
+mod platform;
 mod selection;
 mod tail_arities;
 mod tail_jumps;
