@@ -2,8 +2,8 @@
 //!
 //! It needs no compiler, so a linked program can use the walker too.
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("Springtail's runtime supports only Linux");
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+compile_error!("Springtail's runtime supports only Linux with the GNU C library");
 
 mod host;
 mod memory;

@@ -18,18 +18,20 @@ const FAN_IN: usize = 8;
 unsafe extern "C" {
     fn __register_frame(table_or_entry: *const u8);
     fn __deregister_frame(table_or_entry: *const u8);
-}
-
-#[cfg(target_env = "gnu")]
-unsafe extern "C" {
+    fn __register_frame_info(table: *const u8, record: *const Record);
     fn __register_frame_info_table(tables: *const usize, record: *const Record);
-    fn __deregister_frame_info(tables: *const usize) -> *mut c_void;
+    fn __deregister_frame_info(table_or_tables: *const u8) -> *mut c_void;
 }
 
-/// Room for libgcc's `struct object`, which has at most seven words.
+/// Room for libgcc's `struct object`, which has six words.
 #[derive(Debug, Default)]
 #[repr(C)]
 struct Record([AtomicUsize; 8]);
+
+impl Record {
+    /// The word that points to the next record of the list. The B-tree never touches it.
+    const LINK: usize = 5;
+}
 
 /// A table with no entries, at an address whose low 32 bits cannot be zero. Every array starts with it,
 /// because libgcc takes an array that starts with four zero bytes for an empty table.
@@ -45,28 +47,29 @@ enum Unwinder {
     Llvm,
 }
 
-impl Unwinder {
-    fn current() -> Unwinder {
-        static CURRENT: OnceLock<Unwinder> = OnceLock::new();
-        *CURRENT.get_or_init(Unwinder::detect)
-    }
+static UNWINDER: OnceLock<Unwinder> = OnceLock::new();
 
-    /// Sees whether libgcc links one record to the one before. Another thread that unwinds or registers
-    /// meanwhile can hide the link, hence the retries; a wrong answer of `Tree` would only cost time.
-    fn detect() -> Unwinder {
-        if !cfg!(target_env = "gnu") || crate::host_symbol("__unw_add_dynamic_fde").is_some() {
+impl Unwinder {
+    /// Registers a table for a moment, to see whether libgcc fills in the link of its record.
+    ///
+    /// # Safety
+    ///
+    /// The table must be well formed, and not registered.
+    unsafe fn detect(table: *const u8) -> Unwinder {
+        if crate::host_symbol("__unw_add_dynamic_fde").is_some() {
             return Unwinder::Llvm;
         }
-        let is_linked = |_| {
-            let records = [Record::default(), Record::default()];
-            // SAFETY: there are no tables to outlive anything, and the records outlive the groups.
-            let groups = records.each_ref().map(|record| unsafe { Group::register(&[], record) });
-            let first = ptr::from_ref(&records[0]) as usize;
-            let is_linked = records[1].0.iter().any(|word| word.load(Ordering::Relaxed) == first);
-            drop(groups);
-            is_linked
-        };
-        if (0..8).any(is_linked) { Unwinder::List } else { Unwinder::Tree }
+        let record = Record(std::array::from_fn(|_| AtomicUsize::new(usize::MAX)));
+        // SAFETY: the caller vouches for the table, and the record outlives the registration.
+        unsafe {
+            __register_frame_info(table, &record);
+            __deregister_frame_info(table);
+        }
+        if record.0[Record::LINK].load(Ordering::Relaxed) == usize::MAX {
+            Unwinder::Tree
+        } else {
+            Unwinder::List
+        }
     }
 }
 
@@ -84,10 +87,7 @@ impl Group {
     unsafe fn register(tables: &[usize], record: &Record) -> Group {
         let array = [&[empty_table()], tables, &[0]].concat();
         // SAFETY: the array is as libgcc wants it, and its contents stay in place until the drop.
-        #[cfg(target_env = "gnu")]
-        unsafe {
-            __register_frame_info_table(array.as_ptr(), record);
-        }
+        unsafe { __register_frame_info_table(array.as_ptr(), record) };
         Group { array }
     }
 
@@ -99,10 +99,7 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         // SAFETY: the array is registered.
-        #[cfg(target_env = "gnu")]
-        unsafe {
-            __deregister_frame_info(self.array.as_ptr());
-        }
+        unsafe { __deregister_frame_info(self.array.as_ptr().cast()) };
     }
 }
 
@@ -126,8 +123,9 @@ impl UnwindTables {
     /// The table must be well formed, and stay in place until `self` is dropped. Its code must lie above
     /// that of the tables before it, with nobody else's code between.
     pub unsafe fn register(&mut self, table: *const u8) {
-        match Unwinder::current() {
-            // SAFETY: the caller vouches for the table.
+        // SAFETY: the caller vouches for the table.
+        match UNWINDER.get_or_init(|| unsafe { Unwinder::detect(table) }) {
+            // SAFETY: the same.
             Unwinder::Tree => unsafe { self.register_alone(table) },
             // SAFETY: the same.
             Unwinder::List => unsafe { self.register_in_group(table) },
@@ -224,8 +222,9 @@ mod tests {
                 registered.fetch_add(1, Ordering::Release);
             }
         });
+        println!("the unwinder is {:?}", UNWINDER.get());
         // 40,000 is 116100 in base eight.
-        assert_eq!(tables.groups.len(), if Unwinder::current() == Unwinder::List { 9 } else { 0 });
+        assert_eq!(tables.groups.len(), if UNWINDER.get() == Some(&Unwinder::List) { 9 } else { 0 });
         assert!(batches.iter().all(is_found));
         drop(tables);
         assert!(!batches.iter().step_by(97).any(is_found));
