@@ -9,6 +9,7 @@ mod allocate;
 mod cfg;
 mod emit;
 mod frame;
+mod legalise;
 mod liveness;
 mod machine;
 mod pipeline;

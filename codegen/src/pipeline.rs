@@ -7,6 +7,7 @@ use springtail_ir::{Error, Function, Value, Verified};
 use crate::allocate::{self, Allocator};
 use crate::cfg::Cfg;
 use crate::emit::{self, Emitter};
+use crate::legalise::Legaliser;
 use crate::liveness::Liveness;
 use crate::select::{Selected, Selector};
 use crate::{Compile, CompiledFunction, Emit, Options, Phase, Timings};
@@ -19,6 +20,7 @@ pub struct Compiler<T: Emit> {
     target: T,
     options: Options,
     timings: Timings,
+    legaliser: Legaliser,
     cfg: Cfg,
     selected: Selected<T::Form>,
     liveness: Liveness,
@@ -33,6 +35,7 @@ impl<T: Emit> Compiler<T> {
             target,
             options,
             timings: Timings::default(),
+            legaliser: Legaliser::default(),
             cfg: Cfg::default(),
             selected: Selected::default(),
             liveness: Liveness::default(),
@@ -44,7 +47,8 @@ impl<T: Emit> Compiler<T> {
 
 impl<T: Emit> Compile for Compiler<T> {
     fn compile(&mut self, input: Verified<'_>, out: &mut CompiledFunction) -> Result<(), Error> {
-        let Compiler { target, options, timings, cfg, selected, liveness, allocator, emitter } = self;
+        let Compiler { target, options, timings, legaliser, cfg, selected, liveness, allocator, emitter } =
+            self;
         let (module, machine) = (input.module(), target.machine());
         let signature = module.function_signature(input.id());
         let conv = signature.conv;
@@ -56,8 +60,13 @@ impl<T: Emit> Compile for Compiler<T> {
             }
         };
 
-        let function = input.function();
-        let origin = |inst: Value| (inst, input.function().position(inst));
+        let legalised = legaliser.run(input.function(), machine.word);
+        let legalised = legalised.map_err(|error| refuse(error.message().into()))?;
+        let function = legalised.as_ref().unwrap_or(input.function());
+        let origin = |inst: Value| {
+            let inst = if legalised.is_some() { legaliser.origin(inst) } else { inst };
+            (inst, input.function().position(inst))
+        };
         end_of(Phase::Legalise);
 
         cfg.compute(module, function);
@@ -92,7 +101,11 @@ impl<T: Emit> Compile for Compiler<T> {
 
     fn after_pass(&mut self, input: Verified<'_>, pass: &str) -> Result<Function, Error> {
         match pass {
-            "verify" | "legalise" => Ok(input.function().clone()),
+            "verify" => Ok(input.function().clone()),
+            "legalise" => match self.legaliser.run(input.function(), self.target.machine().word) {
+                Ok(legalised) => Ok(legalised.unwrap_or_else(|| input.function().clone())),
+                Err(error) => Err(Error::new(error.message()).in_symbol(input.module().name(input.id()))),
+            },
             _ => Err(Error::new(format!("there is no pass `{pass}`; there are {}", PASSES.join(", ")))),
         }
     }
