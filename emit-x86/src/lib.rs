@@ -1,9 +1,20 @@
-//! Springtail's x86-64 and x86-32 targets.
+//! Springtail's x86-64 and x86-32 targets, from one body of code.
+//!
+//! `select/` chooses a [`form`] for each instruction, and `emit/` encodes it. dynasm assembles the
+//! sequences whose registers are fixed. It would give a register chosen at run time its longest encoding,
+//! so `encode.rs` finishes those forms.
 
 #![forbid(unsafe_code)]
 
-use springtail_codegen::{Compile, CompiledFunction, Options, Timings};
-use springtail_ir::{Error, Verified, WordSize};
+mod emit;
+mod encode;
+mod form;
+mod machine;
+mod opcodes;
+mod select;
+
+use springtail_codegen::{Compile, Compiler, Options};
+use springtail_ir::WordSize;
 
 /// The instructions that code may use beyond the baseline of SSE4.2 and POPCNT.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,22 +28,12 @@ pub struct Features {
 }
 
 /// A compiler for x86-64 or x86-32.
-pub fn compiler(_word: WordSize, _features: Features, _options: Options) -> Box<dyn Compile> {
-    Box::new(Unfinished(Timings::default()))
+pub fn compiler(word: WordSize, features: Features, options: Options) -> Box<dyn Compile> {
+    Box::new(Compiler::new(X86 { word, features, pool: emit::Pool::default() }, options))
 }
 
-struct Unfinished(Timings);
-
-impl Compile for Unfinished {
-    fn compile(&mut self, _: Verified<'_>, _: &mut CompiledFunction) -> Result<(), Error> {
-        Err(Error::new("the x86 emitter is not written yet"))
-    }
-
-    fn after_pass(&mut self, f: Verified<'_>, _: &str) -> Result<springtail_ir::Function, Error> {
-        Ok(f.function().clone())
-    }
-
-    fn timings(&self) -> &Timings {
-        &self.0
-    }
+struct X86 {
+    word: WordSize,
+    features: Features,
+    pool: emit::Pool,
 }

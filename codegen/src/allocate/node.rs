@@ -17,6 +17,7 @@ impl Walk<'_> {
     pub(super) fn allocate_node(&mut self, node: usize) {
         let operands = self.selection.operands_of(node);
         let clobbers = self.selection.nodes[node].clobbers;
+        self.state.touched |= clobbers;
         match self.selection.nodes[node].kind {
             NodeKind::Entry | NodeKind::Return | NodeKind::TailCall(_) => self.transfer(node, None),
             NodeKind::Call(site) => self.transfer(node, Some(site as usize)),

@@ -61,7 +61,7 @@ pub enum CaseTest {
 /// A target's emitter. It finds the function's [`Frame`](crate::Frame) in the [`Code`].
 ///
 /// Any method may overwrite the float scratch register, other registers that are not allocatable, and the
-/// flags, except that a store from a register must keep the flags.
+/// flags, except that a move from a [`Place`] must keep the flags.
 pub trait Emit: Select + Send {
     /// The target's ways of referring to labels.
     type Span: Spans;

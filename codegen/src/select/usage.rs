@@ -210,7 +210,8 @@ impl<T: Select> Selector<'_, T> {
     #[inline]
     pub fn foldable_load(&self, value: Value) -> Option<Inst> {
         let inst = &self.state.insts[value.index()];
-        let is_foldable = matches!(inst.op, Op::Load(_)) && self.has_one_use(value);
+        // Its one user may have been repeated by a later node, which then reads the load's register.
+        let is_foldable = matches!(inst.op, Op::Load(_)) && self.has_one_use(value) && !self.is_needed(value);
         (is_foldable && self.is_in_this_epoch(value)).then_some(*inst)
     }
 

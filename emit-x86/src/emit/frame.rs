@@ -1,0 +1,233 @@
+//! Prologues, epilogues, calls and tail calls, with their unwind steps. `codegen/src/frame.rs` draws the
+//! frame.
+//!
+//! A function that makes calls always unwinds from its frame pointer. So when a tail call changes the size
+//! of the stack arguments, the callers above do not mind where the stack pointer goes: the return address
+//! need only be on top of the stack, and the saved registers restored, at every instruction.
+
+use dynasm::dynasm;
+use springtail_codegen::{CallSite, Label, Reg, RelocationKind, Rep, UnwindOp};
+use springtail_ir::CallConv;
+
+use super::Assembler;
+use super::moves::{POP, PUSH};
+use crate::encode::{Encode, Mem, Rm};
+use crate::machine::{RAX, RBP, RSP, dwarf_number};
+use crate::opcodes::{self, Alu, Cc, Extended, Size};
+
+const PAGE: u32 = 4096;
+/// A frame up to this size needs no probe: with the next call's pushes, it cannot step over a guard page.
+const UNPROBED: u32 = PAGE - 64;
+const XMM0: Reg = Reg::float(0);
+
+impl Assembler<'_> {
+    fn word_bytes(&self) -> i32 {
+        self.machine.word.bytes() as i32
+    }
+
+    fn dwarf(&self, reg: Reg) -> u16 {
+        dwarf_number(self.machine.word, reg)
+    }
+
+    fn note_cfa(&mut self, reg: Reg, words: i32) {
+        self.code.unwind(UnwindOp::Cfa { register: self.dwarf(reg), offset: words * self.word_bytes() });
+    }
+
+    fn note_restored(&mut self, reg: Reg) {
+        self.code.unwind(UnwindOp::Restored(self.dwarf(reg)));
+    }
+
+    fn adjust_stack(&mut self, op: Alu, bytes: u32) {
+        if bytes > 0 {
+            self.code.alu_immediate(self.word(), op, RSP, bytes as i32);
+        }
+    }
+
+    pub(super) fn prologue(&mut self) {
+        let frame = &self.code.frame;
+        let (exists, saved, below) = (frame.exists, frame.saved, frame.size - frame.saved_bytes);
+        if !exists {
+            return;
+        }
+        dynasm!(self.code ; .arch x64 ; push rbp);
+        self.note_cfa(RSP, 2);
+        self.code.unwind(UnwindOp::Saved { register: self.dwarf(RBP), offset: -2 * self.word_bytes() });
+        match self.is_64() {
+            true => dynasm!(self.code ; .arch x64 ; mov rbp, rsp),
+            false => dynasm!(self.code ; .arch x86 ; mov ebp, esp),
+        }
+        self.note_cfa(RBP, 2);
+        for (reg, words) in saved.iter().zip(3..) {
+            self.code.short(Size::Dword, PUSH, reg);
+            self.code
+                .unwind(UnwindOp::Saved { register: self.dwarf(reg), offset: -words * self.word_bytes() });
+        }
+        if below <= UNPROBED {
+            return self.adjust_stack(Alu::Sub, below);
+        }
+        self.probe_by(below % PAGE);
+        if below >= PAGE {
+            let (pages, again) = (self.machine.tail.callee, self.code.label());
+            self.code.load_immediate(pages, (below / PAGE).into());
+            self.code.bind(again);
+            self.probe_by(PAGE);
+            self.code.unary(Size::Dword, opcodes::DEC, pages);
+            self.jump_if(Cc::NOT_EQUAL, again);
+        }
+    }
+
+    fn probe_by(&mut self, bytes: u32) {
+        self.adjust_stack(Alu::Sub, bytes);
+        dynasm!(self.code ; .arch x64 ; test [rsp], eax);
+    }
+
+    /// Takes the frame down, leaving the return address on top of the stack.
+    fn epilogue(&mut self) {
+        let frame = &self.code.frame;
+        let (saved, below) = (frame.saved, frame.size - frame.saved_bytes);
+        if saved.is_empty() && below > 0 {
+            dynasm!(self.code ; .arch x64 ; leave);
+        } else {
+            self.adjust_stack(Alu::Add, below);
+            for reg in (0..16).rev().map(Reg::int).filter(|&reg| saved.contains(reg)) {
+                self.code.short(Size::Dword, POP, reg);
+                self.note_restored(reg);
+            }
+            dynasm!(self.code ; .arch x64 ; pop rbp);
+        }
+        self.note_cfa(RSP, 1);
+        self.note_restored(RBP);
+    }
+
+    /// Emits a way out of the function, after which unwinding is as it was before.
+    fn exit(&mut self, take_down: impl FnOnce(&mut Self), leave: impl FnOnce(&mut Self)) {
+        if !self.code.frame.exists {
+            return leave(self);
+        }
+        self.code.unwind(UnwindOp::Remember);
+        take_down(self);
+        leave(self);
+        self.code.unwind(UnwindOp::Recall);
+    }
+
+    /// Whether a result of `conv` travels on the x87 stack.
+    fn x87_result(&self, conv: CallConv, result: Option<Rep>) -> Option<Rep> {
+        result.filter(|rep| rep.is_float() && conv == CallConv::C && !self.is_64())
+    }
+
+    pub(super) fn ret(&mut self, conv: CallConv, result: Option<Rep>) {
+        if let Some(rep) = self.x87_result(conv, result) {
+            self.adjust_stack(Alu::Sub, 8);
+            self.store(rep, Mem::at(RSP, 0), XMM0);
+            match rep {
+                Rep::F32 => dynasm!(self.code ; .arch x86 ; fld DWORD [esp]),
+                _ => dynasm!(self.code ; .arch x86 ; fld QWORD [esp]),
+            }
+            self.adjust_stack(Alu::Add, 8);
+        }
+        self.exit(Self::epilogue, |assembler| match assembler.code.frame.popped_bytes {
+            0 => dynasm!(assembler.code ; .arch x64 ; ret),
+            bytes => dynasm!(assembler.code ; .arch x64 ; ret bytes as i16),
+        });
+    }
+
+    /// Where the callee's address is, unless the call is direct.
+    fn find_callee(&mut self, site: &CallSite) -> Option<Rm> {
+        let scratch = self.machine.convention(site.conv).callee;
+        match site.target {
+            None => Some(scratch.into()),
+            Some(symbol) if symbol.through_got => Some(self.got_entry(symbol, scratch).into()),
+            Some(_) => None,
+        }
+    }
+
+    fn transfer(&mut self, site: &CallSite, callee: Option<Rm>, direct: u8, indirect: Extended) {
+        match (callee, site.target) {
+            (Some(callee), _) => self.code.unary(Size::Dword, indirect, callee),
+            (None, symbol) => {
+                self.code.push(direct);
+                self.code.relocate(
+                    RelocationKind::Branch32,
+                    symbol.expect("a direct call has a target").target,
+                    -4,
+                );
+                self.code.push_i32(0);
+            }
+        }
+    }
+
+    pub(super) fn call(&mut self, site: &CallSite, returned: Label) {
+        if let Some(count) = site.variadic_floats.filter(|_| self.is_64()) {
+            self.code.load_immediate(RAX, count.into());
+        }
+        let callee = self.find_callee(site);
+        self.transfer(site, callee, 0xe8, opcodes::CALL);
+        self.code.bind(returned);
+        if site.conv == CallConv::Tail {
+            self.adjust_stack(Alu::Sub, site.stack_bytes);
+        }
+        if let Some(rep) = self.x87_result(site.conv, site.result) {
+            self.adjust_stack(Alu::Sub, 8);
+            match rep {
+                Rep::F32 => dynasm!(self.code ; .arch x86 ; fstp DWORD [esp]),
+                _ => dynasm!(self.code ; .arch x86 ; fstp QWORD [esp]),
+            }
+            self.load(rep, XMM0, Mem::at(RSP, 0).into());
+            self.adjust_stack(Alu::Add, 8);
+        }
+    }
+
+    pub(super) fn tail_call(&mut self, site: &CallSite) {
+        let callee = self.find_callee(site);
+        let take_down = |assembler: &mut Self| {
+            let frame = &assembler.code.frame;
+            let (size, popped) = (frame.size, frame.popped_bytes);
+            if site.is_staged {
+                let first_argument = size + 2 * assembler.machine.word.bytes() + popped - site.stack_bytes;
+                assembler.unstage(site.stack_bytes, first_argument);
+            } else {
+                assembler.epilogue();
+                assembler.lift_return_address(popped - site.stack_bytes);
+            }
+        };
+        self.exit(take_down, |assembler| assembler.transfer(site, callee, 0xe9, opcodes::JMP));
+    }
+
+    /// Takes the frame down and moves the staged arguments up over it, to `first_argument` above the stack
+    /// pointer. The return address and the saved registers may lie in their way, so those go first. The
+    /// staging area is inside the frame, so each argument moves up, and copying from the top loses nothing.
+    ///
+    /// ```text
+    ///   before                  after
+    ///   | old arguments  |      | new arguments  |
+    ///   | return address |      |                |
+    ///   | frame          |      | return address | <- sp
+    ///   | new arguments  |
+    ///   | 16 free bytes  | <- sp
+    /// ```
+    fn unstage(&mut self, bytes: u32, first_argument: u32) {
+        let word = self.word_bytes();
+        self.copy_memory(word as u32, Mem::at(RSP, 0), Mem::at(RBP, word));
+        for (reg, words) in self.code.frame.saved.iter().zip(1..) {
+            self.code.op(self.word(), opcodes::LOAD, reg, Mem::at(RBP, -words * word));
+            self.note_restored(reg);
+        }
+        self.code.op(self.word(), opcodes::LOAD, RBP, Mem::at(RBP, 0));
+        self.note_cfa(RSP, 1);
+        self.note_restored(RBP);
+        for offset in (0..bytes).step_by(16).rev() {
+            let [to, from] =
+                [first_argument, CallSite::STAGING].map(|start| Mem::at(RSP, (start + offset) as i32));
+            self.copy_memory(16, to, from);
+        }
+        self.lift_return_address(first_argument - word as u32);
+    }
+
+    /// Moves the top of the stack up by `bytes`, with the return address on it.
+    fn lift_return_address(&mut self, bytes: u32) {
+        if bytes > 0 {
+            self.copy_memory(self.machine.word.bytes(), Mem::at(RSP, bytes as i32), Mem::at(RSP, 0));
+            self.adjust_stack(Alu::Add, bytes);
+        }
+    }
+}

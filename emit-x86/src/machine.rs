@@ -1,0 +1,94 @@
+//! The registers and the calling conventions. Registers go by their 64-bit names in both modes.
+
+use springtail_codegen::{Convention, Machine, Reg, RegSet};
+use springtail_ir::WordSize;
+
+pub const RAX: Reg = Reg::int(0);
+pub const RCX: Reg = Reg::int(1);
+pub const RDX: Reg = Reg::int(2);
+pub const RBX: Reg = Reg::int(3);
+pub const RSP: Reg = Reg::int(4);
+pub const RBP: Reg = Reg::int(5);
+const RSI: Reg = Reg::int(6);
+const RDI: Reg = Reg::int(7);
+const R8: Reg = Reg::int(8);
+const R9: Reg = Reg::int(9);
+const R10: Reg = Reg::int(10);
+const R11: Reg = Reg::int(11);
+
+const fn xmm(number: u8) -> Reg {
+    Reg::float(number)
+}
+
+const XMM_0_TO_7: &[Reg] = &[xmm(0), xmm(1), xmm(2), xmm(3), xmm(4), xmm(5), xmm(6), xmm(7)];
+const XMM_0_TO_3: &[Reg] = &[xmm(0), xmm(1), xmm(2), xmm(3)];
+const PRESERVED_64: RegSet = RegSet::of(&[RBX]).union(RegSet::span(Reg::int(12), Reg::int(15)));
+const PRESERVED_32: RegSet = RegSet::of(&[RBX, RSI, RDI]);
+
+/// System V for x86-64. `tail` keeps the same registers, and passes more in the rest.
+static X86_64: Machine = Machine {
+    word: WordSize::Bits64,
+    allocatable: RegSet::span(RAX, RBX)
+        .union(RegSet::span(RSI, Reg::int(15)))
+        .union(RegSet::span(xmm(0), xmm(14))),
+    float_scratch: xmm(15),
+    c: Convention {
+        arguments: [&[RDI, RSI, RDX, RCX, R8, R9], XMM_0_TO_7],
+        results: [&[RAX], &[xmm(0)]],
+        preserved: PRESERVED_64,
+        callee: R11,
+    },
+    tail: Convention {
+        arguments: [&[RDI, RSI, RDX, RCX, R8, R9, RAX, R10], XMM_0_TO_7],
+        results: [&[RAX, RDX, RCX, RSI, RDI, R8, R9, R10], XMM_0_TO_7],
+        preserved: PRESERVED_64,
+        callee: R11,
+    },
+    save_align: 8,
+    frameless_leaves: true,
+};
+
+/// System V for i386. The emitter moves a C function's float result between xmm0 and the x87 stack.
+static X86_32: Machine = Machine {
+    word: WordSize::Bits32,
+    allocatable: RegSet::span(RAX, RBX).union(RegSet::span(RSI, RDI)).union(RegSet::span(xmm(0), xmm(6))),
+    float_scratch: xmm(7),
+    c: Convention {
+        arguments: [&[], &[]],
+        results: [&[RAX, RDX], &[xmm(0)]],
+        preserved: PRESERVED_32,
+        callee: RCX,
+    },
+    tail: Convention {
+        arguments: [&[RAX, RDX], XMM_0_TO_3],
+        results: [&[RAX, RDX, RCX], XMM_0_TO_3],
+        preserved: PRESERVED_32,
+        callee: RCX,
+    },
+    save_align: 4,
+    // Finding the program counter and making a float constant both push, which only a frame can hide.
+    frameless_leaves: false,
+};
+
+pub fn machine(word: WordSize) -> &'static Machine {
+    match word {
+        WordSize::Bits32 => &X86_32,
+        WordSize::Bits64 => &X86_64,
+    }
+}
+
+/// The registers whose low byte has a name.
+pub fn byte_registers(word: WordSize) -> RegSet {
+    match word {
+        WordSize::Bits32 => RegSet::span(RAX, RBX),
+        WordSize::Bits64 => RegSet::ALL,
+    }
+}
+
+/// The DWARF number of an integer register.
+pub fn dwarf_number(word: WordSize, reg: Reg) -> u16 {
+    match (word, reg.number()) {
+        (WordSize::Bits64, number @ 0..8) => [0, 2, 1, 3, 7, 6, 4, 5][usize::from(number)],
+        (_, number) => number.into(),
+    }
+}
