@@ -29,6 +29,8 @@ pub struct ExitFrame {
 /// C code. A null `exit` has none. Where C has called back into generated code, walk from the exit record
 /// of each call into C.
 ///
+/// A walk takes locks, the dynamic loader's among them, so it is not for signal handlers.
+///
 /// # Safety
 ///
 /// `exit` must be null, or the `exit_frame` of a function that is in a safepoint call, and stays in it for
