@@ -13,11 +13,9 @@ pub const MAGIC: [u8; 4] = *b"SPFT";
 /// The version of the format. A reader must refuse any other.
 pub const VERSION: u32 = 1;
 
-/// The owner's name in the ELF note that points to a table.
-pub const NOTE_NAME: &[u8] = b"Springtail\0";
-
-/// The type of that note. Its descriptor is the signed 32-bit distance from itself to the table.
-pub const NOTE_TYPE: u32 = 1;
+/// The start of the ELF note that points to a table: the sizes of its name and descriptor, its type, and
+/// its name. The descriptor follows, and is the signed 32-bit distance from itself to the table.
+pub const NOTE_START: &[u8; 24] = b"\x0b\0\0\0\x04\0\0\0\x01\0\0\0Springtail\0\0";
 
 /// The size of the header in bytes.
 pub const HEADER_SIZE: usize = 44;

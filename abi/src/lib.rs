@@ -10,7 +10,7 @@ mod format;
 mod read;
 mod write;
 
-pub use format::{CODE_FIELD, HEADER_SIZE, MAGIC, NOTE_NAME, NOTE_TYPE, VERSION};
+pub use format::{CODE_FIELD, HEADER_SIZE, MAGIC, NOTE_START, VERSION};
 pub use read::{FrameTable, FunctionInfo, Position, SafepointInfo, TrapInfo};
 pub use write::{RootSet, TableBuilder};
 

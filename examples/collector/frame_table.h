@@ -35,6 +35,8 @@ static inline int covers(const struct table *table, uintptr_t address) {
     return address - code_of(table) < table->code_size;
 }
 
+static const struct { uint32_t name_size, descriptor_size, type; char name[12]; } note_start = {11, 4, 1, "Springtail"};
+
 struct search { uintptr_t address; const struct table *found; };
 
 static inline int search_notes(struct dl_phdr_info *object, size_t size, void *data) {
@@ -43,13 +45,10 @@ static inline int search_notes(struct dl_phdr_info *object, size_t size, void *d
     for (int i = 0; i < object->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
         if (segment->p_type != PT_NOTE) continue;
-        size_t mask = segment->p_align == 8 ? 7 : 3;
-        const char *next = (const char *)(object->dlpi_addr + segment->p_vaddr), *end = next + segment->p_memsz;
-        while (next + sizeof(ElfW(Nhdr)) <= end) {
-            const ElfW(Nhdr) *note = (const void *)next;
-            const char *descriptor = next + ((sizeof *note + note->n_namesz + mask) & ~mask);
-            next = descriptor + ((note->n_descsz + mask) & ~mask);
-            if (note->n_type != 1 || note->n_namesz != 11 || memcmp(note + 1, "Springtail", 11)) continue;
+        const char *notes = (const char *)(object->dlpi_addr + segment->p_vaddr);
+        for (size_t at = 0; at + sizeof note_start + 4 <= segment->p_memsz; at += 4) {
+            if (memcmp(notes + at, &note_start, sizeof note_start)) continue;
+            const char *descriptor = notes + at + sizeof note_start;
             const struct table *table = (const void *)(descriptor + *(const int32_t *)descriptor);
             if (memcmp(table->magic, "SPFT", 4) || table->version != 1) abort();
             if (covers(table, search->address)) {

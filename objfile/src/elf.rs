@@ -6,7 +6,7 @@
 
 use object::elf::{self, RelocationType};
 use object::{BinaryFormat, RelocationFlags, SectionFlags, SectionKind, SymbolKind, SymbolScope};
-use springtail_abi::{CODE_FIELD, NOTE_NAME, NOTE_TYPE};
+use springtail_abi::{CODE_FIELD, NOTE_START};
 use springtail_codegen::{RelocationKind, RelocationTarget};
 use springtail_ir::{Error, Linkage, WordSize};
 
@@ -141,12 +141,9 @@ fn add_frame_table(sections: &mut Sections<'_>, text: &Text<'_>) -> Result<(), E
     let table = add_section(sections, ".springtail_frames", elf::SHT_PROGBITS, text.frame_table()?, 4);
     sections.relocate_locally(table.plus(CODE_FIELD as u64), relative, sections.text, CODE_FIELD as i64)?;
 
-    let mut note = [NOTE_NAME.len() as u32, 4, NOTE_TYPE].map(u32::to_le_bytes).concat();
-    note.extend_from_slice(NOTE_NAME);
-    let descriptor = note.len().next_multiple_of(4);
-    note.resize(descriptor + 4, 0);
+    let note = [&NOTE_START[..], &[0; 4]].concat();
     let note = add_section(sections, ".note.springtail", elf::SHT_NOTE, note, 4);
-    sections.relocate_locally(note.plus(descriptor as u64), relative, table, 0)
+    sections.relocate_locally(note.plus(NOTE_START.len() as u64), relative, table, 0)
 }
 
 /// Marks where instructions (`$x`) and data (`$d`) start. Disassemblers read these, and so do linkers that

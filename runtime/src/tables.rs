@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::{ptr, slice};
 
-use springtail_abi::{FrameTable, HEADER_SIZE, NOTE_NAME, NOTE_TYPE};
+use springtail_abi::{FrameTable, HEADER_SIZE, NOTE_START};
 
 /// The tables of every JIT, by the start of their code.
 static REGISTERED: RwLock<BTreeMap<usize, FrameTable<'static>>> = RwLock::new(BTreeMap::new());
@@ -99,7 +99,7 @@ impl Linked {
                 let start = object.dlpi_addr.wrapping_add(segment.p_vaddr) as *const u8;
                 // SAFETY: the same; a note segment lies within a loaded one.
                 let notes = unsafe { slice::from_raw_parts(start, segment.p_memsz as usize) };
-                for address in tables_in_notes(notes, if segment.p_align == 8 { 8 } else { 4 }) {
+                for address in tables_in_notes(notes) {
                     // SAFETY: such a note points to a table in the same object.
                     linked.tables.extend(unsafe { table_at(address) }.map(|table| (table.code(), address)));
                 }
@@ -125,24 +125,16 @@ fn each_loaded_object<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
     unsafe { libc::dl_iterate_phdr(Some(callback::<F>), ptr::from_mut(&mut visit).cast()) };
 }
 
-/// The addresses that Springtail's notes point to, among the notes of one segment.
-fn tables_in_notes(mut notes: &[u8], align: usize) -> Vec<usize> {
-    let mut tables = Vec::new();
-    while let Some(header) = notes.as_chunks().0.first_chunk() {
-        let [name_size, descriptor_size, kind] = header.map(u32::from_ne_bytes);
-        let Some(name) = notes[12..].get(..name_size as usize) else { break };
-        let start = (12 + name.len()).next_multiple_of(align);
-        let Some(descriptor) = notes.get(start..).and_then(|rest| rest.get(..descriptor_size as usize))
-        else {
-            break;
-        };
-        if let (NOTE_NAME, NOTE_TYPE, Ok(distance)) = (name, kind, descriptor.try_into()) {
-            let distance = i32::from_le_bytes(distance) as isize;
-            tables.push((descriptor.as_ptr() as usize).wrapping_add_signed(distance));
-        }
-        notes = notes.get((start + descriptor.len()).next_multiple_of(align)..).unwrap_or_default();
-    }
-    tables
+/// The addresses that Springtail's notes point to, in one segment.
+///
+/// Stepping from note to note is not reliable, because mold puts notes that are padded to four bytes in a
+/// segment that claims eight. So this looks at every multiple of four.
+fn tables_in_notes(notes: &[u8]) -> impl Iterator<Item = usize> {
+    notes.windows(NOTE_START.len() + 4).step_by(4).filter_map(|note| {
+        let descriptor = note.strip_prefix(NOTE_START)?;
+        let distance = i32::from_le_bytes(descriptor.try_into().ok()?);
+        Some((descriptor.as_ptr() as usize).wrapping_add_signed(distance as isize))
+    })
 }
 
 /// Finds tables during one walk, remembering what makes the next frame quick.

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use springtail::ir::{Scalar, Type};
 use springtail::stack::{self, ExitFrame};
-use springtail_testkit::tools::{Toolchain, run};
+use springtail_testkit::tools::{Linker, Toolchain, run};
 
 use super::{Library, address, call, finalized, object, parse};
 
@@ -203,7 +203,8 @@ fn one_walk_passes_through_a_jit_and_libraries_that_come_and_go() {
             call @collect(exitframe)
             ret
         }";
-    for name in ["first", "second"] {
+    for (name, linker) in ["first", "second", "third"].into_iter().zip(Linker::ALL) {
+        let Some(linker) = toolchain.use_linker(linker) else { continue };
         let linked = parse(&format!(
             "export fn c @{name}(%callback: word, %x: ref) -> ref {{
                 call %callback() as c()
@@ -211,7 +212,13 @@ fn one_walk_passes_through_a_jit_and_libraries_that_come_and_go() {
             }}"
         ));
         let path = toolchain.path(&format!("{name}.so"));
-        run(toolchain.c().arg("-shared").arg(object(&toolchain, "linked.o", &linked)).arg("-o").arg(&path));
+        run(toolchain
+            .c()
+            .arg(linker)
+            .arg("-shared")
+            .arg(object(&toolchain, "linked.o", &linked))
+            .arg("-o")
+            .arg(&path));
         let library = Library::open(&path);
         let imports = [("collect", collect as *const u8), ("linked", library.address(name))];
         let mut jit = finalized(parse(source), &imports);
