@@ -27,7 +27,7 @@ pub enum Row {
     X86_32,
     /// From building a ten-instruction function to its result.
     Latency,
-    /// `examples/explicit_frames.sir`, beside the same program in C.
+    /// `examples/explicit_frames.sir`, beside the same program in C and beside Cranelift.
     Frames,
 }
 
@@ -129,14 +129,18 @@ impl Bench<'_> {
         let ours = self.link("cc", &module, &Target::native(), "frames-springtail")?;
         let mut clang = Command::new("clang");
         clang.arg("-O2").arg(project_file("benches/explicit_frames.c"));
-        let theirs = Executable::build(&mut clang, self.folder.join("frames-clang"))?;
+        let clang = Executable::build(&mut clang, self.folder.join("frames-clang"))?;
+        let object = Cranelift::new(&module, &Target::native())?.write_object()?;
+        let cranelift = Executable::link("cc", &object, self.folder.join("frames-cranelift"))?;
 
-        let rounds = self.take_turns(|| ours.run(&[]), || theirs.run(&[]))?;
-        for [(ours, _), (theirs, _)] in &rounds {
-            ensure!(ours == theirs && !ours.is_empty(), "the IR printed\n{ours}but the C printed\n{theirs}");
+        for (name, theirs) in [("clang -O2", clang), ("Cranelift", cranelift)] {
+            let rounds = self.take_turns(|| ours.run(&[]), || theirs.run(&[]))?;
+            for [(ours, _), (theirs, _)] in &rounds {
+                ensure!(ours == theirs && !ours.is_empty(), "we printed\n{ours}but {name} printed\n{theirs}");
+            }
+            report::heading("explicit frames", "Springtail", name);
+            report::times("run", rounds.into_iter().map(|round| round.map(|(_, time)| time)));
         }
-        report::heading("explicit frames", "Springtail", "clang -O2");
-        report::times("run", rounds.into_iter().map(|round| round.map(|(_, time)| time)));
         Ok(())
     }
 
