@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 
-use super::{Address, Decoded, Flow, Instruction, Operand, Register, Relocations, SCRATCH};
+use super::{Address, Decoded, FIRST_VECTOR, Flow, Instruction, Operand, Register, Relocations, SCRATCH};
 
 const STACK: Register = 4;
 const FRAME: Register = 5;
@@ -74,6 +74,8 @@ impl View<'_> {
             (_, Operand::Unknown) => return None,
             (Mnemonic::Pop, _) => pop(first),
             (Mnemonic::Mov, _) => vec![(first, second)],
+            (Mnemonic::Movss, _) if word == 4 => vec![(first, second)],
+            (Mnemonic::Movsd, _) if word == 8 => vec![(first, second)],
             (Mnemonic::Lea, _) => vec![(first, Operand::Address(self.address()))],
             (Mnemonic::Xchg, _) => {
                 vec![(scratch.clone(), first.clone()), (first, second.clone()), (second, scratch.clone())]
@@ -93,10 +95,8 @@ impl View<'_> {
         let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
         let memory = info.used_memory().iter().filter(|used| writes(used.access()));
         let memory = memory.map(|used| Operand::Memory(self.address(), used.memory_size().size() as i64));
-        let registers =
-            info.used_registers().iter().filter(|it| writes(it.access()) && it.register().is_gpr());
-        let registers =
-            registers.map(|used| Operand::Register(used.register().full_register().number() as u8));
+        let registers = info.used_registers().iter().filter(|used| writes(used.access()));
+        let registers = registers.filter_map(|used| number(used.register())).map(Operand::Register);
         memory.chain(registers).map(|place| (place, Operand::Unknown)).collect()
     }
 
@@ -118,9 +118,9 @@ impl View<'_> {
         }
     }
 
-    /// A general register of the word's size.
+    /// A general register of the word's size, or a vector register, which stands for its lowest word.
     fn register(&self, register: iced_x86::Register) -> Option<Register> {
-        (register.is_gpr() && register.size() as i64 == self.word).then(|| register.number() as u8)
+        number(register).filter(|_| register.size() as i64 >= self.word)
     }
 
     fn address(&self) -> Address {
@@ -132,5 +132,15 @@ impl View<'_> {
             }
             _ => Address::Unknown,
         }
+    }
+}
+
+/// The register that this is, or is a part of.
+fn number(register: iced_x86::Register) -> Option<Register> {
+    let number = register.full_register().number() as u8;
+    if register.is_vector_register() {
+        Some(FIRST_VECTOR + number)
+    } else {
+        register.is_gpr().then_some(number)
     }
 }
