@@ -3,13 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use springtail_codegen::{Compile, CompiledFunction, Timings};
+use springtail_codegen::Compile;
 use springtail_objfile::Machine;
 use target_lexicon::{
     Aarch64Architecture, Architecture, Environment, OperatingSystem, Triple, X86_32Architecture,
 };
 
-use crate::ir::{self, Verified, WordSize};
+use crate::ir::WordSize;
 use crate::{Error, Options};
 
 /// An instruction set.
@@ -131,7 +131,7 @@ impl Target {
                 springtail_emit_x86::compiler(self.word_size(), features, options)
             }
             #[cfg(any(feature = "all-targets", target_arch = "aarch64"))]
-            Arch::Arm64 => Box::new(NoArm64(Timings::default())),
+            Arch::Arm64 => springtail_emit_arm64::compiler(options),
             #[cfg(not(feature = "all-targets"))]
             _ => unreachable!("a target is made only if its emitter is built"),
         }
@@ -160,24 +160,6 @@ impl Target {
         }
         let native = Target::native();
         self.features().find(|&wanted| native.features().all(|name| name != wanted)).map_or(Ok(()), lacking)
-    }
-}
-
-/// Stands in for the arm64 emitter.
-#[allow(dead_code)]
-struct NoArm64(Timings);
-
-impl Compile for NoArm64 {
-    fn compile(&mut self, _: Verified<'_>, _: &mut CompiledFunction) -> Result<(), ir::Error> {
-        Err(ir::Error::new("the arm64 emitter is not written yet"))
-    }
-
-    fn after_pass(&mut self, _: Verified<'_>, _: &str) -> Result<ir::Function, ir::Error> {
-        Err(ir::Error::new("the arm64 emitter is not written yet"))
-    }
-
-    fn timings(&self) -> &Timings {
-        &self.0
     }
 }
 

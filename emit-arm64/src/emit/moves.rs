@@ -1,0 +1,112 @@
+//! Moves between registers and the frame, and of constants. None changes the flags or v31.
+
+use springtail_codegen::{Place, Reg, RelocationKind, Rep, Source, SymbolRef};
+
+use super::{Code, Pool, Span};
+use crate::encode::{Transfer, as_integer, size, with};
+use crate::immediate::{self, Constant};
+use crate::registers::{FP, SCRATCH, SP, ZERO};
+
+/// The most instructions that make a float's bits in an integer register. Any other float is a literal.
+const LONGEST_FLOAT: usize = 2;
+
+#[inline]
+pub fn mov(code: &mut Code, pool: &mut Pool, rep: Rep, to: Place, from: Source) {
+    let (rep, register) = match (to, from) {
+        (Place::Reg(to), _) => return to_register(code, pool, rep, to.number(), from),
+        (_, Source::Place(Place::Reg(from))) => (rep, from.number()),
+        (_, Source::Bits(0)) => (as_integer(rep), ZERO),
+        _ => {
+            to_register(code, pool, as_integer(rep), SCRATCH, from);
+            (as_integer(rep), SCRATCH)
+        }
+    };
+    transfer(code, Transfer::store(rep, None), register, to);
+}
+
+#[inline]
+fn to_register(code: &mut Code, pool: &mut Pool, rep: Rep, to: u8, from: Source) {
+    match from {
+        Source::Place(Place::Reg(from)) => copy(code, rep, to, from.number()),
+        Source::Place(from) => transfer(code, Transfer::load(rep, None), to, from),
+        Source::Bits(bits) if rep.is_float() => float(code, pool, rep, to, bits),
+        Source::Bits(bits) => Constant::new(bits).emit(code, to),
+        Source::Symbol(symbol) => symbol_address(code, to, symbol),
+        Source::FrameAddress(offset) => {
+            let (base, offset) = nearer_base(code, offset.into());
+            immediate::add(code, Rep::I64, to, base, offset);
+        }
+    }
+}
+
+#[inline]
+pub fn copy(code: &mut Code, rep: Rep, to: u8, from: u8) {
+    if rep.is_float() {
+        asm!(code; fmov D(to), D(from));
+    } else {
+        code.push_u32(word!(rep => orr W(to), wzr, W(from)));
+    }
+}
+
+pub fn swap(code: &mut Code, first: Reg, second: Reg) {
+    let (first, second) = (first.number(), second.number());
+    for (to, from) in [(SCRATCH, first), (first, second), (second, SCRATCH)] {
+        copy(code, Rep::I64, to, from);
+    }
+}
+
+fn float(code: &mut Code, pool: &mut Pool, rep: Rep, to: u8, bits: u64) {
+    if let Some(word) = immediate::float(rep, bits) {
+        return code.push_u32(with(word, [to]));
+    }
+    let constant = Constant::new(bits);
+    if constant.length() <= LONGEST_FLOAT {
+        constant.emit(code, SCRATCH);
+        code.push_u32(word!(rep => fmov S(to), W(SCRATCH)) | size(as_integer(rep)));
+    } else {
+        let label = pool.literal(code, bits);
+        code.span(Span::Literal(to), label);
+    }
+}
+
+pub fn symbol_address(code: &mut Code, to: u8, symbol: SymbolRef) {
+    use RelocationKind::*;
+    let (page, offset, second) = match symbol.through_got {
+        true => (GotPage21, GotPageOffset12, word!(ldr x0, [x0])),
+        false => (Page21, PageOffset12, word!(add x0, x0, 0)),
+    };
+    code.relocate(page, symbol.target, 0);
+    asm!(code; adrp X(to), 0);
+    code.relocate(offset, symbol.target, 0);
+    code.push_u32(with(second, [to, to]));
+}
+
+#[inline]
+fn transfer(code: &mut Code, transfer: Transfer, register: u8, place: Place) {
+    let word = match place {
+        Place::Frame(offset) => reach_in_frame(code, transfer, offset.into()),
+        Place::Outgoing(offset) => immediate::reach(code, transfer, SP, offset.into()),
+        Place::Reg(_) => unreachable!("a register is not memory"),
+    };
+    code.push_u32(with(word, [register]));
+}
+
+/// [`immediate::reach`], for an offset from the frame pointer. Offsets go much further up than down, so
+/// most of a frame is reached from the stack pointer.
+#[inline]
+pub fn reach_in_frame(code: &mut Code, transfer: Transfer, offset: i64) -> u32 {
+    let from_stack = || transfer.offset(offset.wrapping_add(code.frame.size.into()));
+    match transfer.offset(offset).map(|word| (word, FP)).or_else(|| Some((from_stack()?, SP))) {
+        Some((word, base)) => with(word, [0, base]),
+        None => {
+            let (base, offset) = nearer_base(code, offset);
+            immediate::reach(code, transfer, base, offset)
+        }
+    }
+}
+
+/// An offset from the frame pointer, as one from that or from the stack pointer, whichever is nearer.
+fn nearer_base(code: &Code, offset: i64) -> (u8, i64) {
+    let from_stack = offset.wrapping_add(code.frame.size.into());
+    if from_stack.unsigned_abs() < offset.unsigned_abs() { (SP, from_stack) } else { (FP, offset) }
+}

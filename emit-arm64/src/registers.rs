@@ -1,0 +1,70 @@
+//! The registers and the calling conventions.
+//!
+//! | Registers | Use |
+//! | --- | --- |
+//! | x0 to x7, v0 to v7 | Arguments. `c` returns in the first of each, and `tail` in all that take arguments. |
+//! | x8 to x11 | More `tail` arguments. |
+//! | x12 to x15, v16 to v30 | Values. x15 holds the target of an indirect call. |
+//! | x16, x17, v31 | Scratch. |
+//! | x18 | The platform's: never read or written. |
+//! | x19 to x28, d8 to d15 | Saved by the callee. |
+//! | x29, x30 | The frame pointer and the return address. |
+
+use springtail_codegen::{Convention, Machine, Reg, RegClass, RegSet};
+use springtail_ir::WordSize;
+
+/// The scratch register for a value or an address.
+pub const SCRATCH: u8 = 16;
+/// The scratch register for an offset that does not fit its instruction.
+pub const FAR: u8 = 17;
+/// The target of an indirect call.
+pub const CALLEE: u8 = 15;
+pub const FP: u8 = 29;
+pub const LR: u8 = 30;
+/// Number 31 is the stack pointer in some fields, and the zero register in the others.
+pub const SP: u8 = 31;
+pub const ZERO: u8 = 31;
+
+const INTS: &[Reg] = &first::<12>(RegClass::Int);
+const FLOATS: &[Reg] = &first::<8>(RegClass::Float);
+const PRESERVED: RegSet =
+    RegSet::span(Reg::int(19), Reg::int(28)).union(RegSet::span(Reg::float(8), Reg::float(15)));
+
+pub static MACHINE: Machine = Machine {
+    word: WordSize::Bits64,
+    allocatable: RegSet::span(Reg::int(0), Reg::int(15))
+        .union(RegSet::span(Reg::float(0), Reg::float(30)))
+        .union(PRESERVED),
+    float_scratch: Reg::float(31),
+    c: Convention {
+        arguments: [INTS.split_at(8).0, FLOATS],
+        results: [&[Reg::int(0)], &[Reg::float(0)]],
+        preserved: PRESERVED,
+        callee: Reg::int(CALLEE),
+    },
+    tail: Convention {
+        arguments: [INTS, FLOATS],
+        results: [INTS, FLOATS],
+        preserved: PRESERVED,
+        callee: Reg::int(CALLEE),
+    },
+    save_align: 16,
+    frameless_leaves: true,
+};
+
+const fn first<const N: usize>(class: RegClass) -> [Reg; N] {
+    let (mut registers, mut number) = ([Reg::int(0); N], 0);
+    while number < N {
+        registers[number] = match class {
+            RegClass::Int => Reg::int(number as u8),
+            RegClass::Float => Reg::float(number as u8),
+        };
+        number += 1;
+    }
+    registers
+}
+
+/// A register's number in unwind data.
+pub fn dwarf(reg: Reg) -> u16 {
+    u16::from(reg.number()) + if reg.class() == RegClass::Float { 64 } else { 0 }
+}

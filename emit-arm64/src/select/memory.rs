@@ -1,0 +1,119 @@
+//! Loads, stores and atomics.
+
+use springtail_codegen::{Operand, Rep};
+use springtail_ir::{self as ir, AccessFlags, BinaryOp, ConvertOp, Inst, Offset, Op, Type, Value, WordSize};
+
+use super::Patterns;
+use crate::encode::{Arithmetic, Extend, Shift, Transfer, as_integer, ordered_size};
+use crate::form::{Access, Base, Form, Template};
+
+impl Patterns<'_, '_> {
+    pub(super) fn load(&mut self, access: ir::Access, result: Value, base: Value, index: Value) {
+        self.selector.add(Operand::def(result));
+        self.access(access, Transfer::load(self.rep(result), access.narrow), false, base, index);
+    }
+
+    pub(super) fn store(&mut self, access: ir::Access, value: Value, base: Value, index: Value) {
+        let (mut rep, stores_zero) = (self.rep(value), self.number(value) == Some(0));
+        if stores_zero {
+            rep = as_integer(rep);
+        } else {
+            self.selector.add(self.source(value));
+        }
+        self.access(access, Transfer::store(rep, access.narrow), stores_zero, base, index);
+    }
+
+    /// Adds the operands of an address, and closes the node.
+    #[inline]
+    fn access(
+        &mut self,
+        access: ir::Access,
+        transfer: Transfer,
+        stores_zero: bool,
+        base: Value,
+        index: Value,
+    ) {
+        let (mut base, mut index) = (base, index.present());
+        let mut offset = access.offset.resolve(WordSize::Bits64);
+        let mut shift = u32::from(access.scale.shift(WordSize::Bits64));
+        if let Some(number) = index.and_then(|index| self.number(index)) {
+            (index, offset) = (None, offset.wrapping_add(number << shift));
+        }
+        if let Some((inner, number)) = self.with_constant(BinaryOp::Add, base) {
+            (base, offset) = (inner, offset.wrapping_add(number));
+        }
+        if index.is_none()
+            && let Some((Op::Binary(BinaryOp::Add), x, y)) = self.foldable(base)
+        {
+            let (x, y) = if self.prefers_swapped(x, y) { (y, x) } else { (x, y) };
+            (base, index, shift) = (x, Some(y), 0);
+        }
+
+        let base = if let Some(mut index) = index {
+            if let (inner, Shift::Left, amount) = self.shifted(index, false)
+                && shift + amount <= Extend::MAX_SHIFT
+            {
+                (index, shift) = (inner, shift + amount);
+            }
+            let (index, extend) = match self.selector.repeatable(index) {
+                Some(Inst { op: Op::Convert(op), args: [narrow, ..], .. })
+                    if self.rep(narrow) == Rep::I32 =>
+                {
+                    (narrow, if op == ConvertOp::Sext { Extend::I32 } else { Extend::U32 })
+                }
+                _ => (index, Extend::Whole),
+            };
+            self.selector.add(self.source(base));
+            self.selector.add(self.source(index));
+            Base::Indexed(extend, shift as u8)
+        } else if let Op::SlotAddress(slot) = self.selector.inst(base).op {
+            Base::Slot(slot)
+        } else {
+            self.selector.add(self.source(base));
+            Base::Register
+        };
+        let is_trapping = access.flags.contains(AccessFlags::TRAPPING);
+        self.selector.finish(Form::Access(Access { transfer, base, offset, stores_zero, is_trapping }));
+    }
+
+    /// An acquiring load never passes a releasing store, so together they are sequentially consistent.
+    pub(super) fn atomic_load(&mut self, offset: Offset, result: Value, base: Value) {
+        let address = self.atomic_address(base, offset);
+        self.instruction(word!(ldar w0, [x0]) | ordered_size(self.rep(result)), result, [address]);
+    }
+
+    pub(super) fn atomic_store(&mut self, offset: Offset, value: Value, base: Value) {
+        let address = self.atomic_address(base, offset);
+        let mut template = Template { word: word!(stlr w0, [x0]) | ordered_size(self.rep(value)), holes: 0 };
+        self.fill(&mut template, 0, self.or_zero(value));
+        self.fill(&mut template, 1, address);
+        self.selector.finish(Form::Single(template));
+    }
+
+    /// A loop of exclusive accesses, which reads its operands again after it has written `old`.
+    pub(super) fn atomic_loop(
+        &mut self,
+        form: Form,
+        offset: Offset,
+        old: Value,
+        base: Value,
+        operands: &[Value],
+    ) {
+        let address = self.atomic_address(base, offset);
+        self.selector.add(Operand::def(old));
+        self.selector.add(Operand::read(address));
+        operands.iter().for_each(|&operand| self.selector.add(Operand::read(operand)));
+        self.selector.finish(form);
+    }
+
+    /// Atomic instructions take no offset. No safepoint comes between this sum and its use.
+    fn atomic_address(&mut self, base: Value, offset: Offset) -> Value {
+        let offset = offset.resolve(WordSize::Bits64);
+        if offset == 0 {
+            return base;
+        }
+        let (address, offset) = (self.fresh(Rep::I64), self.selector.constant(Type::Word, offset));
+        self.sum(Arithmetic::Add, Rep::I64, address, base, offset);
+        address
+    }
+}
