@@ -235,13 +235,14 @@ impl Logical {
 /// `top` must not be shifted out.
 #[inline]
 pub fn bit_field(rep: Rep, is_signed: bool, top: u32, shift: i32) -> u32 {
-    let rotation = shift as u32 % width(rep);
-    match (rep, is_signed) {
-        (Rep::I64, true) => word!(sbfm x0, x0, rotation, top),
-        (Rep::I64, false) => word!(ubfm x0, x0, rotation, top),
-        (_, true) => word!(sbfm w0, w0, rotation, top),
-        (_, false) => word!(ubfm w0, w0, rotation, top),
-    }
+    let word = match (rep, is_signed) {
+        (Rep::I64, true) => word!(sbfm x0, x0, 0, 0),
+        (Rep::I64, false) => word!(ubfm x0, x0, 0, 0),
+        (_, true) => word!(sbfm w0, w0, 0, 0),
+        (_, false) => word!(ubfm w0, w0, 0, 0),
+    };
+    // For 64 bits dynasm refuses many pairs of these fields that are legal.
+    word | (shift as u32 % width(rep)) << 16 | top << 10
 }
 
 /// A kind of load or store: the word of its unscaled form, whose bits the other forms all have.
