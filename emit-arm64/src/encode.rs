@@ -236,12 +236,12 @@ impl Logical {
 #[inline]
 pub fn bit_field(rep: Rep, is_signed: bool, top: u32, shift: i32) -> u32 {
     let word = match (rep, is_signed) {
-        (Rep::I64, true) => word!(sbfm x0, x0, 0, 0),
-        (Rep::I64, false) => word!(ubfm x0, x0, 0, 0),
-        (_, true) => word!(sbfm w0, w0, 0, 0),
-        (_, false) => word!(ubfm w0, w0, 0, 0),
+        (Rep::I64, true) => word!(sbfx x0, x0, 0, 1),
+        (Rep::I64, false) => word!(ubfx x0, x0, 0, 1),
+        (_, true) => word!(sbfx w0, w0, 0, 1),
+        (_, false) => word!(ubfx w0, w0, 0, 1),
     };
-    // For 64 bits dynasm refuses many pairs of these fields that are legal.
+    // Both fields are zero so far. dynasm's 64-bit `ubfm` and `sbfm` refuse many pairs that are legal.
     word | (shift as u32 % width(rep)) << 16 | top << 10
 }
 
