@@ -81,7 +81,7 @@ impl Splitter<'_> {
         if op == SignedToFloat && x.fits_signed() {
             return self.convert_half(op, Type::F64, x.low);
         }
-        let low = self.convert_half(UnsignedToFloat, Type::F64, x.low);
+        let low = self.half_to_f64(UnsignedToFloat, x.low);
         if x.fits_unsigned() {
             return low;
         }
@@ -89,8 +89,21 @@ impl Splitter<'_> {
         self.float_binary(Add, high, low)
     }
 
+    /// An unsigned half is moved into the signed range and back. That takes no branch, where a processor
+    /// converts only signed integers.
+    fn half_to_f64(&mut self, op: ConvertOp, x: Half) -> Value {
+        const MIDDLE: u32 = 1 << 31;
+        if op == SignedToFloat {
+            return self.convert_half(op, Type::F64, x);
+        }
+        let lowered = self.binary(Xor, x, MIDDLE);
+        let (lowered, middle) =
+            (self.convert_half(SignedToFloat, Type::F64, lowered), self.float(MIDDLE.into()));
+        self.float_binary(Add, lowered, middle)
+    }
+
     fn worth_of_high(&mut self, op: ConvertOp, high: Half) -> Value {
-        let (high, unit) = (self.convert_half(op, Type::F64, high), self.float(HIGH_UNIT));
+        let (high, unit) = (self.half_to_f64(op, high), self.float(HIGH_UNIT));
         self.float_binary(Mul, high, unit)
     }
 

@@ -27,19 +27,16 @@ impl Splitter<'_> {
             let remainder = self.divide_unsigned(URem, dividend, divisor);
             return self.negate_if(x.high.sign(), remainder);
         }
-        let sign = match (x.high.sign(), y.high.sign()) {
-            (sign, Known(0)) | (Known(0), sign) => sign,
-            _ => self.binary(Xor, x.high, y.high).sign(),
-        };
+        let signs = self.binary(Xor, x.high, y.high);
         let quotient = self.divide_unsigned(UDiv, dividend, divisor);
         if y.bits().is_none_or(|bits| bits == u64::MAX) {
             // Only `MIN / -1` has a positive quotient with the top bit set.
-            let is_positive = self.unary(UnaryOp::Not, sign);
+            let is_positive = self.unary(UnaryOp::Not, signs);
             let both = self.binary(And, quotient.high, is_positive);
             let overflows = self.compare(Condition::SLt, both, 0);
             self.trap_if(overflows, TrapCode::Overflow);
         }
-        self.negate_if(sign, quotient)
+        self.negate_if(signs.sign(), quotient)
     }
 
     /// `x`, negated if `sign` is all ones and not all zeros.
