@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, ValueEnum};
 use springtail::{OptLevel, Options, Target};
 
@@ -46,6 +47,9 @@ pub enum Command {
     Print {
         #[command(flatten)]
         input: Input,
+        /// Show it as it stands after this pass of the compiler
+        #[arg(long, value_name = "PASS", value_parser = PossibleValuesParser::new(springtail_codegen::PASSES))]
+        after: Option<String>,
         /// Show the control-flow graph, for Graphviz
         #[arg(long)]
         dot: bool,

@@ -16,7 +16,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
-use springtail::ir::text;
+use springtail::ir::{self, Module, SymbolKind, Verifier, text};
 use springtail::{OptLevel, Options, Target};
 
 use arguments::{Command, WasmMode};
@@ -24,9 +24,13 @@ use failure::{Failure, Status};
 use program::Program;
 
 pub fn main() -> ExitCode {
-    // A closed pipe ends this program, and one that it runs, as quietly as it ends any other.
-    // SAFETY: the default action needs no handler.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    // A closed pipe ends this program, and one that it runs, as quietly as it ends any other. A limit on the
+    // size of files gives an error, as a full disk does.
+    // SAFETY: neither action needs a handler.
+    unsafe {
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+    }
     let outcome = match Command::try_parse() {
         Ok(command) => perform(command),
         Err(error) if error.use_stderr() => {
@@ -61,16 +65,19 @@ fn perform(command: Command) -> Result<u8, Failure> {
             if options.timings {
                 compile(&program, target, options)?;
             }
-            let listing =
-                Err::<String, _>(springtail::Error::Target("this build has no disassembler".into()));
+            let listing = springtail::disassemble(&program.module, &target, options);
             output::print(listing.map_err(|error| program.origin.failure(error))?)?;
         }
         Command::Check { input, machine } => {
             let Program { module, origin, .. } = Program::load(&input, machine.target()?)?;
             module.verify().map_err(|error| origin.failure(error.into()))?;
         }
-        Command::Print { input, dot, machine } => {
-            let module = Program::load(&input, machine.target()?)?.module;
+        Command::Print { input, after, dot, machine } => {
+            let target = machine.target()?;
+            let Program { mut module, origin, .. } = Program::load(&input, target)?;
+            if let Some(pass) = after {
+                module = after_pass(&module, target, &pass).map_err(|error| origin.failure(error.into()))?;
+            }
             output::print(if dot { text::dot(&module) } else { text::print(&module) })?;
         }
     }
@@ -85,6 +92,26 @@ fn compile(program: &Program, target: Target, options: Options) -> Result<Vec<u8
         output::report_timings(program.phases.iter().copied().chain(timings.iter()));
     }
     Ok(object)
+}
+
+/// The module with each function as it stands after `pass`, in the pipeline that `build` runs.
+fn after_pass(module: &Module, target: Target, pass: &str) -> Result<Module, ir::Error> {
+    let mut options = Options::default();
+    options.level = OptLevel::O2;
+    let (mut verifier, mut compiler) = (Verifier::default(), target.compiler(options));
+    let mut result = module.clone();
+    result.truncate_definitions(0);
+    for &symbol in module.defined() {
+        match module.declaration(symbol).kind {
+            SymbolKind::Function(id, _) => {
+                result.define_function(id, compiler.after_pass(verifier.verify(module, id)?, pass)?)?
+            }
+            SymbolKind::Data(id) => {
+                result.define_data(id, module.data(id).expect("it is defined").clone())?
+            }
+        }
+    }
+    Ok(result)
 }
 
 fn is_same_file(input: &Path, output: &Path) -> bool {

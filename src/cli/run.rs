@@ -4,7 +4,9 @@ use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::{io, iter, ptr};
 
-use springtail::ir::{self, FuncId, Linkage, Module, Scalar, Type, WordSize};
+use springtail::ir::interp::Stop;
+use springtail::ir::{self, FuncId, Linkage, Module, Scalar, SourcePos, Type, WordSize};
+use springtail::stack::Position;
 use springtail::{Jit, OptLevel, Options};
 use springtail_wasm::Entries;
 
@@ -67,8 +69,30 @@ fn interpret(
     args: &[Scalar],
     options: Options,
 ) -> Result<Vec<Scalar>, Failure> {
-    let _ = (program.origin, function, args, options, Status::Stopped);
-    Err(Failure::usage("this build has no interpreter"))
+    let Program { module, origin, phases, .. } = program;
+    if options.timings {
+        output::report_timings(phases);
+    }
+    // SAFETY: to run a program is to trust it. The user has asked for that.
+    let results = faults::watch(&|fault| describe(&origin, fault), || unsafe {
+        { let _ = (function, args); Err(Stop::Failed(ir::Error::new("this build has no interpreter"))) }
+    });
+    results.map_err(|stop| {
+        let error = stop.error();
+        let (status, message) = match (&stop, error.symbol()) {
+            (Stop::Trap(code, _), Some(function)) => {
+                (Status::Stopped, format!("trap: {code} in @{function}"))
+            }
+            (Stop::Failed(_), _) => (Status::BadInput, error.to_string()),
+            _ => (Status::Stopped, format!("trap: {error}")),
+        };
+        let position = error.position().map(|SourcePos { file, line, column }| Position {
+            file: &module.files()[file.index()],
+            line,
+            column,
+        });
+        Failure { status, text: origin.diagnostic(&message, position) }
+    })
 }
 
 fn describe(origin: &Origin, fault: Fault) -> String {

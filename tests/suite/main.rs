@@ -1,8 +1,11 @@
 //! The tests of the whole product, as one program so that it links once.
 
+mod command_line;
 mod encodings;
 mod machine_code;
 mod platform;
+mod program;
 mod selection;
 mod tail_arities;
 mod tail_jumps;
+mod webassembly;

@@ -43,8 +43,8 @@ const FEATURES: WasmFeatures =
 pub struct Options<'a> {
     /// The word size of the target. The result is right for no other.
     pub word_size: WordSize,
-    /// Check every access to memory with a branch, as the interpreter needs. A 32-bit target has no room
-    /// for guard pages, and always does.
+    /// Check every access to memory with a branch, which suits an interpreter. A 32-bit target has no
+    /// room for guard pages, and always does.
     pub explicit_bounds: bool,
     /// Gives each instruction a source position in this file: line 1, with its byte offset as the column.
     pub file_name: Option<&'a str>,

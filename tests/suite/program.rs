@@ -1,0 +1,67 @@
+//! Starts the `springtail` program, and what it builds, for the tests of the command line and WebAssembly.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use springtail_testkit::tools::{Machine, Toolchain, run};
+
+/// A path in the project.
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The program with these arguments, in the project's folder.
+pub fn springtail(args: &[&str]) -> Command {
+    let mut command = Machine::HOST.command(env!("CARGO_BIN_EXE_springtail"));
+    command.current_dir(project("")).args(args);
+    command
+}
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Ending {
+    /// `None` after a signal.
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Runs a command with `input` as its standard input.
+pub fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Ending {
+    feed_into(command, input, Stdio::piped())
+}
+
+/// [`feed`], with standard output going elsewhere.
+pub fn feed_into(command: &mut Command, input: impl AsRef<[u8]>, stdout: impl Into<Stdio>) -> Ending {
+    let mut child = command.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::piped()).spawn().unwrap();
+    // A command that needs no input may have ended already.
+    let _ = child.stdin.take().unwrap().write_all(input.as_ref());
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ending { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
+
+impl Ending {
+    /// Checks the status and all the output, and that there was no message.
+    #[track_caller]
+    pub fn gives(&self, status: i32, stdout: &str) {
+        assert_eq!((self.status, &*self.stdout, &*self.stderr), (Some(status), stdout, ""));
+    }
+
+    /// Checks the status, and that the message has each of these parts.
+    #[track_caller]
+    pub fn fails(&self, status: i32, parts: &[&str]) -> &Ending {
+        let has_parts = parts.iter().all(|part| self.stderr.contains(part));
+        assert!(self.status == Some(status) && has_parts, "expected {status} and {parts:?}, found {self:#?}");
+        self
+    }
+}
+
+/// Builds a file and links it with nothing but the C compiler's defaults.
+pub fn link(toolchain: &Toolchain, file: &Path, flags: &[&str]) -> PathBuf {
+    let (object, program) = (toolchain.path("program.o"), toolchain.path("program"));
+    run(springtail(&["build"]).arg(file).args(flags).arg("-o").arg(&object));
+    run(toolchain.c().arg(object).arg("-o").arg(&program));
+    program
+}

@@ -1,0 +1,209 @@
+//! WebAssembly from end to end: conformance scripts, real programs, traps and WASI.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use springtail_testkit::tools::{self, Toolchain};
+
+use crate::program::{feed, feed_into, link, project, springtail};
+
+#[test]
+fn the_conformance_scripts_pass() {
+    let Some(folder) = tools::wasm_spec() else { return };
+    let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let scripts = files.filter(|path| path.extension().is_some_and(|extension| extension == "wast"));
+    let summary = "assert_exhaustion: 0 passed, 0 failed, 15 skipped\n\
+        assert_invalid: 1046 passed, 0 failed, 0 skipped\n\
+        assert_malformed: 353 passed, 0 failed, 0 skipped\n\
+        assert_return: 18305 passed, 0 failed, 0 skipped\n\
+        assert_trap: 0 passed, 0 failed, 450 skipped\n\
+        19704 passed, 0 failed, 465 skipped\n";
+    feed(springtail(&["wast"]).args(scripts), "").gives(0, summary);
+}
+
+#[test]
+fn our_own_script_passes() {
+    let summary = "assert_return: 20 passed, 0 failed, 0 skipped\n20 passed, 0 failed, 0 skipped\n";
+    for level in ["-O0", "-O2"] {
+        feed(&mut springtail(&["wast", level, "tests/wasm/edges.wast"]), "").gives(0, summary);
+    }
+}
+
+/// Runs a workload on the text of its input.
+fn check_workload(command: &mut Command, input: &str) {
+    let read = |name: &str| fs::read_to_string(project("benches/workloads").join(name)).unwrap();
+    feed(command.arg(read(input)), "").gives(0, &read(&format!("{input}.expected")));
+}
+
+fn run_in_jit(name: &str, input: &str) {
+    let Some(folder) = tools::workloads() else { return };
+    check_workload(springtail(&["run"]).arg(folder.join(name)).args(["--wasm=native", "--"]), input);
+}
+
+fn run_linked(name: &str, input: &str) {
+    let (Some(folder), Some(toolchain)) = (tools::workloads(), Toolchain::host()) else { return };
+    check_workload(&mut toolchain.command(link(&toolchain, &folder.join(name), &[])), input);
+}
+
+#[test]
+fn lua_runs_in_the_jit() {
+    run_in_jit("lua.wasm", "work.lua");
+}
+
+#[test]
+fn lua_runs_linked() {
+    run_linked("lua.wasm", "work.lua");
+}
+
+#[test]
+fn sqlite_runs_in_the_jit() {
+    run_in_jit("sqlite.wasm", "work.sql");
+}
+
+#[test]
+fn sqlite_runs_linked() {
+    run_linked("sqlite.wasm", "work.sql");
+}
+
+/// For each letter from `b` that `traps.wat` takes, the reason and the function that traps.
+const TRAPS: &[(&str, &str)] = &[
+    ("unreachable code was reached", "unreachable"),
+    ("divide by zero", "divide_by"),
+    ("overflow", "divide_by"),
+    ("divide by zero", "remainder"),
+    ("out of bounds access", "load_past_end"),
+    ("out of bounds access", "store_far"),
+    ("out of bounds access", "huge_offset"),
+    ("out of bounds access", "constant_past_end"),
+    ("out of bounds access", "dropped_load"),
+    ("out of bounds access", "fill"),
+    ("out of bounds access", "copy"),
+    ("invalid conversion", "not_a_number"),
+    ("invalid conversion", "too_large"),
+    ("invalid conversion", "negative"),
+    ("bad indirect call", "null"),
+    ("bad indirect call", "wrong_type"),
+    ("bad indirect call", "past_table"),
+    (EXHAUSTED, "recurse"),
+    ("out of bounds access", "past_growth"),
+];
+
+const EXHAUSTED: &str = "call stack exhausted";
+
+/// Runs each case, and checks its message against the parts that `expected` gives.
+fn check_traps(command: impl Fn() -> Command, expected: impl Fn(&str, &str) -> Vec<String>) {
+    feed(command().arg("a"), "").gives(0, "before\n");
+    for (letter, &(reason, function)) in ('b'..).zip(TRAPS) {
+        let (ending, parts) = (feed(command().arg(letter.to_string()), ""), expected(reason, function));
+        ending.fails(70, &parts.iter().map(String::as_str).collect::<Vec<_>>());
+        assert_eq!(ending.stdout, "before\n");
+    }
+}
+
+#[test]
+fn a_trap_in_the_jit_names_its_reason_function_and_line() {
+    check_traps(
+        || springtail(&["run", "tests/wasm/traps.wat", "--"]),
+        |reason, function| match reason {
+            EXHAUSTED => vec![format!("error: trap: {reason}")],
+            _ => vec![format!("{reason} in @{function}."), "--> tests/wasm/traps.wat:".into()],
+        },
+    );
+}
+
+#[test]
+fn a_trap_in_a_linked_program_names_its_reason() {
+    let Some(toolchain) = Toolchain::host() else { return };
+    let program = link(&toolchain, &project("tests/wasm/traps.wat"), &[]);
+    check_traps(|| toolchain.command(&program), |reason, _| vec!["error: trap: ".into(), reason.into()]);
+}
+
+#[test]
+fn a_trap_in_the_interpreter_names_its_reason_and_function() {
+    for (letter, (reason, function)) in [("c", TRAPS[1]), ("f", TRAPS[4]), ("g", TRAPS[5]), ("t", TRAPS[18])]
+    {
+        feed(&mut springtail(&["run", "--interpret", "tests/wasm/traps.wat", "--", letter]), "")
+            .fails(70, &[&format!("{reason} in @{function}."), "--> tests/wasm/traps.wat:"]);
+    }
+}
+
+#[test]
+fn a_segment_that_does_not_fit_traps_before_anything_runs() {
+    for segment in ["(data (i32.const 65535) \"ab\")", "(elem (i32.const 2) $start)"] {
+        let text = format!(
+            "(module (memory 1) (table 2 funcref) (func $start unreachable) (start $start) {segment})"
+        );
+        feed(&mut springtail(&["run", "-"]), text).fails(70, &["out of bounds access in @wasm.instantiate"]);
+    }
+}
+
+fn check_wasi(command: impl Fn() -> Command) {
+    let ending = feed(command().args(["first", "", "--трето"]), "some lines\nof input\n");
+    ending.gives(100, "first\n\n--трето\nsome lines\nof input\nonetwo\n");
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    const ENOSPC: i32 = 51;
+    feed_into(command().arg("first"), "", full).gives(ENOSPC, "");
+}
+
+#[test]
+fn wasi_works_in_the_jit_and_the_interpreter() {
+    check_wasi(|| springtail(&["run", "tests/wasm/wasi.wat", "--"]));
+    check_wasi(|| springtail(&["run", "--interpret", "tests/wasm/wasi.wat", "--"]));
+}
+
+#[test]
+fn wasi_works_linked() {
+    let Some(toolchain) = Toolchain::host() else { return };
+    let program = link(&toolchain, &project("tests/wasm/wasi.wat"), &["-O0"]);
+    check_wasi(|| toolchain.command(&program));
+}
+
+#[test]
+fn wasi_with_no_memory_finds_every_pointer_bad() {
+    let text = r#"(import "wasi_snapshot_preview1" "random_get" (func $random (param i32 i32) (result i32)))
+        (func (export "main") (result i32) (call $random (i32.const 0) (i32.const 1)))"#;
+    feed(&mut springtail(&["run", "-"]), text).gives(21, "");
+}
+
+#[test]
+fn a_refusal_points_into_the_text_or_the_binary() {
+    let check =
+        |input: &[u8], parts: &[&str]| _ = feed(&mut springtail(&["check", "-"]), input).fails(1, parts);
+    check(
+        b"(module (table 1 funcref) (func)\n (func (drop\n  (table.size))))",
+        &["`table.size`", "<stdin>:3:4"],
+    );
+    check(b"(module\n (func (import \"env\" \"f\")))", &["\"env\" \"f\"", "<stdin>:2:3"]);
+    check(b"(module (func)\n  (func (result i32)))", &["type mismatch", "<stdin>:2:4"]);
+    check(b";; A comment.\n(module (func call $missing))", &["$missing", "<stdin>:2:20"]);
+    check(b"\0asm\x01\0\0\0\x01\x7f", &["<stdin>, byte 0xa"]);
+}
+
+#[test]
+fn wast_counts_and_shows_what_fails() {
+    let script = r#"(module (func (export "id") (param f32) (result f32) (local.get 0)))
+(assert_return (invoke "id" (f32.const -nan)) (f32.const nan:canonical))
+(assert_return (invoke "id" (f32.const nan:0x400001)) (f32.const nan:arithmetic))
+(assert_return (invoke "id" (f32.const nan:0x400001)) (f32.const nan:canonical))
+(assert_return (invoke "id" (f32.const nan:0x1)) (f32.const nan:arithmetic))
+(assert_return (invoke "id" (f32.const 0)))
+(assert_trap (invoke "id" (f32.const 0)) "unreachable")
+(assert_return (invoke "id" (f32.const -0)) (f32.const 0))
+(assert_invalid (module (func (result i32))) "type mismatch")
+(assert_invalid (module (func)) "type mismatch")
+(assert_malformed (module quote "(func") "unexpected end")
+(assert_malformed (module binary "\00asm\01\00\00\00") "unexpected end")
+(module (import "env" "f" (func)))
+(assert_return (invoke "id" (f32.const 0)) (f32.const 0))"#;
+    let ending = feed(&mut springtail(&["wast", "-"]), script);
+    let lines = [4, 5, 6, 8, 10, 12, 13, 14].map(|line| format!("<stdin>:{line}:2"));
+    ending.fails(1, &lines.each_ref().map(String::as_str));
+    ending
+        .fails(1, &["expected [f32 0.0 (0x0)], found [f32 -0.0 (0x80000000)]; a skipped call came earlier"]);
+    assert!(ending.stdout.contains("assert_return: 2 passed, 5 failed, 0 skipped\n"), "{ending:?}");
+    assert!(ending.stdout.ends_with("\n4 passed, 8 failed, 1 skipped\n"), "{ending:?}");
+
+    let script = "(module (func (export \"f\") unreachable))\n(assert_return (invoke \"f\"))";
+    feed(&mut springtail(&["wast", "-"]), script).fails(70, &["unexpected trap: unreachable", "<stdin>:2:2"]);
+    feed(&mut springtail(&["wast", "-"]), "(assert_return (").fails(1, &["<stdin>:1:"]);
+}

@@ -1,0 +1,43 @@
+;; Prints "before", then does what the first letter of its argument selects. All but `a` trap.
+(module
+  (import "wasi_snapshot_preview1" "args_get" (func $args_get (param i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "fd_write" (func $fd_write (param i32 i32 i32 i32) (result i32)))
+  (memory 1 2)
+  (data (i32.const 16) "\18\00\00\00\07\00\00\00before\n")
+  (type $nothing (func))
+  (table 40 funcref)
+  (elem (i32.const 0) $fine $unreachable $divide $overflow $remainder $load_past_end $store_far $huge_offset
+    $constant_past_end $dropped_load $fill $copy $not_a_number $too_large $negative $null $wrong_type
+    $past_table $recurse $past_growth)
+  (elem (i32.const 39) $divide_by)
+  (global $zero (mut i32) (i32.const 0))
+  (func $plus (param i32) (result i32) (i32.add (global.get $zero) (local.get 0)))
+  (func $divide_by (param i32 i32) (drop (i32.div_s (local.get 0) (local.get 1))))
+
+  (func $fine (i64.store offset=8 (call $plus (i32.const 65520)) (i64.const 1)))
+  (func $unreachable unreachable)
+  (func $divide (call $divide_by (i32.const 1) (i32.const 0)))
+  (func $overflow (call $divide_by (i32.const 0x80000000) (i32.const -1)))
+  (func $remainder (drop (i64.rem_u (i64.const 1) (i64.extend_i32_u (global.get $zero)))))
+  (func $load_past_end (global.set $zero (i32.load (call $plus (i32.const 65533)))))
+  (func $store_far (i64.store offset=0x1fffff8 (call $plus (i32.const -1)) (i64.const 1)))
+  (func $huge_offset (global.set $zero (i32.load8_u offset=0xffffffff (call $plus (i32.const 1)))))
+  (func $constant_past_end (i32.store16 (i32.const 65535) (i32.const 1)))
+  (func $dropped_load (drop (f64.load (call $plus (i32.const 65529)))))
+  (func $fill (memory.fill (i32.const 1) (i32.const 0) (i32.const -1)))
+  (func $copy (memory.copy (i32.const 0) (i32.const 65537) (i32.const 0)))
+  (func $not_a_number (drop (i64.trunc_f32_s (f32.const nan))))
+  (func $too_large (drop (i32.trunc_f64_s (f64.const 2147483648))))
+  (func $negative (drop (i64.trunc_f64_u (f64.const -1))))
+  (func $null (call_indirect (type $nothing) (i32.const 38)))
+  (func $wrong_type (return_call_indirect (type $nothing) (i32.const 39)))
+  (func $past_table (call_indirect (type $nothing) (i32.const 40)))
+  (func $recurse (call $recurse) (global.set $zero (i32.const 0)))
+  (func $past_growth
+    (drop (memory.grow (i32.const 1)))
+    (i32.store (call $plus (i32.const 131069)) (i32.const 1)))
+
+  (func (export "_start")
+    (drop (call $fd_write (i32.const 1) (i32.const 16) (i32.const 1) (i32.const 0)))
+    (drop (call $args_get (i32.const 64) (i32.const 128)))
+    (call_indirect (type $nothing) (i32.sub (i32.load8_u (i32.load (i32.const 68))) (i32.const 97)))))
