@@ -37,7 +37,7 @@ struct Writer<'a, 'b, 's, 'r> {
     scope: Scope<'b>,
     blocks: HashMap<&'b str, (Block, Span)>,
     slots: HashMap<&'b str, (Slot, Span)>,
-    /// The text of each instruction.
+    /// The text of each instruction, and of each use of a constant.
     spans: Vec<(Value, Span)>,
     /// The first instruction to have no type because an operand has none.
     untyped: Option<Span>,
@@ -219,7 +219,13 @@ impl Writer<'_, '_, '_, '_> {
                 (Op::Const(self.cx.report.literal(operand.span, number.bits(ty))?), ty)
             }
         };
-        Ok(self.cx.draft.constant(op, ty))
+        Ok(self.constant_at(operand.span, op, ty))
+    }
+
+    fn constant_at(&mut self, span: Span, op: Op, ty: Type) -> Value {
+        let value = self.cx.draft.constant(op, ty);
+        self.spans.push((value, span));
+        value
     }
 
     /// Values for the parameters or results `types`. `subject` starts the sentence that counts them.
@@ -262,7 +268,7 @@ impl Writer<'_, '_, '_, '_> {
             (None, Offset { words: 0, bytes }) => Op::Const(i64::from(bytes) as u64),
             (None, size) => Op::Size(size),
         };
-        [base, self.cx.draft.constant(offset, Type::Word)]
+        [base, self.constant_at(address.span, offset, Type::Word)]
     }
 
     fn stored(&mut self, operand: &Operand, narrow: Option<Narrow>) -> Value {

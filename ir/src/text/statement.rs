@@ -5,6 +5,7 @@ use super::lexer::Kind;
 use super::mnemonic::{INSTRUCTIONS, SCALES};
 use super::parser::Parser;
 use super::syntax::{Address, Binding, Block, Body, Name, Operand, OperandKind, Statement, Target};
+use crate::verify::check_slot;
 use crate::{Access, AccessFlags, Offset, Op, Scale, SlotData, TrapCode};
 
 impl<'s> Parser<'s, '_> {
@@ -81,6 +82,7 @@ impl<'s> Parser<'s, '_> {
         if self.eat("refs") {
             slot = slot.refs(self.list(|parser| parser.unsigned("the number of a word"))?);
         }
+        check_slot(&slot).map_err(|error| self.report.error(self.since(name.span), error.message()))?;
         Ok((name, slot))
     }
 

@@ -150,7 +150,7 @@ fn check_outline(
     Ok(())
 }
 
-fn check_slot(slot: &SlotData) -> Result<(), Error> {
+pub(crate) fn check_slot(slot: &SlotData) -> Result<(), Error> {
     if !slot.align.is_power_of_two() || slot.align > SlotData::MAX_ALIGN {
         refuse!("the alignment {} is not a power of two up to {}", slot.align, SlotData::MAX_ALIGN);
     }

@@ -109,6 +109,18 @@ fn counts_and_shapes_are_checked() {
 }
 
 #[test]
+fn the_verifiers_errors_are_placed() {
+    check_line("fence\n«%x = sqrt %i» at \"other.ml\":1", "must be one of f32, f64");
+    check_line("«%x = add %y, 1»\n%y = add %i, 1", "not defined on every path");
+    check_line("«%x: i32 = load.u32 [%p]»", "cannot be narrowed");
+    check_line("%x = add %p, «300000000w»", "does not fit");
+    check_line("fill «[%p + 300000000w]», 0, 1", "does not fit");
+    check_line("slot «$small 8 refs 1»", "lies outside");
+    check_terminator("«tailcall @f(1, 2)»", "needs the `tail` convention");
+    check("fn c @f() {\ntop: «jump top»\n}\nfn c @g() noreturn { «ret» }", &["entry block", "cannot return"]);
+}
+
+#[test]
 fn names_are_defined_once() {
     check_line("«%i» = add 1, %p", "already defined on line 3");
     check_line("slot «$buffer» 4", "already defined on line 4");
