@@ -46,8 +46,11 @@ pub(super) struct Reported;
 
 pub(super) type Checked<T> = Result<T, Reported>;
 
-/// Each diagnostic may cost a pass over a line or over all the names, so a limit keeps the time linear.
+/// Each diagnostic may cost a pass over a line, so a limit keeps the time linear.
 const MAX_DIAGNOSTICS: usize = 100;
+
+/// Each suggestion costs a pass over all the names, so they stop once this many have been compared.
+const MAX_COMPARISONS: usize = 100_000;
 
 /// The diagnostics of one run.
 pub(super) struct Report<'s> {
@@ -55,6 +58,7 @@ pub(super) struct Report<'s> {
     line_starts: Vec<usize>,
     diagnostics: Vec<Diagnostic>,
     is_cut_short: bool,
+    comparisons: usize,
 }
 
 impl<'s> Report<'s> {
@@ -65,7 +69,7 @@ impl<'s> Report<'s> {
             |&at: &usize| bytes[at] == b'\n' || bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
         let line_starts =
             [first].into_iter().chain((0..bytes.len()).filter(ends_line).map(|at| at + 1)).collect();
-        Report { source, line_starts, diagnostics: Vec::new(), is_cut_short: false }
+        Report { source, line_starts, diagnostics: Vec::new(), is_cut_short: false, comparisons: 0 }
     }
 
     /// The source of `span`.
@@ -94,7 +98,8 @@ impl<'s> Report<'s> {
     /// Reports that `span` names no `what`, and suggests the nearest of the spellings that would.
     pub fn unknown(&mut self, span: Span, what: &str, known: impl Iterator<Item: AsRef<str>>) -> Reported {
         let text = self.text(span);
-        let hint = if self.diagnostics.len() < MAX_DIAGNOSTICS { nearest(text, known) } else { None };
+        let can_afford = self.comparisons < MAX_COMPARISONS;
+        let hint = if can_afford { nearest(text, known.inspect(|_| self.comparisons += 1)) } else { None };
         match hint {
             Some(hint) => self.error(span, format!("unknown {what} `{text}`; did you mean `{hint}`?")),
             None => self.error(span, format!("unknown {what} `{text}`")),
