@@ -6,7 +6,8 @@
 //! that receive only one value, and those that this makes redundant in turn (Braun and others, "Simple and
 //! Efficient Construction of Static Single Assignment Form", 2013, without the recursion).
 //!
-//! The cost is linear in the blocks where each variable is live. Unreachable blocks read zero and pass it.
+//! The cost is near-linear in the blocks where each variable is live.
+//! Unreachable blocks read zero and pass it.
 
 use super::{Draft, Mention, Place};
 use crate::{Block, Edge, Groups, Inst, List, Op, Type, Value, Variable};
@@ -26,8 +27,19 @@ struct Merge {
     first_input: usize,
     /// What it turned out to be.
     replacement: Option<Def>,
-    /// The head of its list in `users`.
-    first_user: Option<u32>,
+    /// How many of its inputs are known to be either itself or `only`.
+    agreed: usize,
+    only: Option<Def>,
+    /// Whether the next input differed from `only` at the last look.
+    is_disputed: bool,
+    users: Users,
+}
+
+/// The merges that watch one merge, as a linked list in `links`.
+#[derive(Clone, Copy, Debug, Default)]
+struct Users {
+    first: Option<u32>,
+    count: u32,
 }
 
 /// What the variable at hand holds at each end of a block, as far as that is known.
@@ -49,8 +61,8 @@ pub(super) struct Scratch {
     path: Vec<Block>,
     merges: Vec<Merge>,
     inputs: Vec<Def>,
-    /// Linked lists of the merges that take each merge as an input: the merge, and the next link.
-    users: Vec<(u32, Option<u32>)>,
+    /// A merge that watches another, and the next link.
+    links: Vec<(u32, Option<u32>)>,
     worklist: Vec<u32>,
     reads: Vec<(Value, Def)>,
     new_params: Vec<(Block, Type)>,
@@ -158,7 +170,15 @@ impl Scratch {
                 [] => break Def::Value(draft.constant(Op::Const(0), draft.variables[variable.index()].ty)),
                 [edge] => block = draft.edges[edge.index()].from,
                 _ => {
-                    self.merges.push(Merge { block, first_input: 0, replacement: None, first_user: None });
+                    self.merges.push(Merge {
+                        block,
+                        first_input: 0,
+                        replacement: None,
+                        agreed: 0,
+                        only: None,
+                        is_disputed: false,
+                        users: Users::default(),
+                    });
                     break Def::Merge(self.merges.len() as u32 - 1);
                 }
             }
@@ -191,40 +211,73 @@ impl Scratch {
     }
 
     fn remove_redundant_merges(&mut self, draft: &Draft) {
-        self.users.clear();
+        self.links.clear();
         // The last merge found is the earliest in the graph, and comes off the list first.
         self.worklist.extend(0..self.merges.len() as u32);
         while let Some(index) = self.worklist.pop() {
-            let Merge { block, first_input, replacement: None, .. } = self.merges[index as usize] else {
-                continue;
+            if self.merges[index as usize].replacement.is_none()
+                && let Some(only) = self.only_input(draft, index)
+            {
+                self.replace(index, only);
+            }
+        }
+    }
+
+    /// The one input of a merge other than itself, if it has no second. Otherwise the merge stays for as
+    /// long as those two differ, so it watches them. What is once equal stays so, and is not read again.
+    fn only_input(&mut self, draft: &Draft, index: u32) -> Option<Def> {
+        let Merge { block, first_input, agreed, only, mut is_disputed, .. } = self.merges[index as usize];
+        let itself = Def::Merge(index);
+        let mut only = only.map(|def| self.find(def)).filter(|&def| def != itself);
+        for agreed in agreed..self.predecessors.get(block.index()).len() {
+            let def = match self.find(self.inputs[first_input + agreed]) {
+                Def::Value(value) => Def::Value(draft.known_alias(value)),
+                merge => merge,
             };
-            let (mut only, mut second) = (None, None);
-            for input in first_input..first_input + self.predecessors.get(block.index()).len() {
-                let def = match self.find(self.inputs[input]) {
-                    Def::Value(value) => Def::Value(draft.known_alias(value)),
-                    merge => merge,
-                };
-                if def != Def::Merge(index) && *only.get_or_insert(def) != def {
-                    second = Some(def);
-                    break;
-                }
-            }
-            if second.is_none() {
-                let merge = &mut self.merges[index as usize];
-                merge.replacement = only;
-                let mut link = merge.first_user.take();
-                while let Some((user, next)) = link.map(|link| self.users[link as usize]) {
-                    self.worklist.push(user);
-                    link = next;
-                }
+            let is_watched = std::mem::take(&mut is_disputed);
+            if def == itself || Some(def) == only {
                 continue;
             }
-            // It stays for as long as these two differ, so it need only hear when one is replaced.
-            for witness in [only, second] {
-                if let Some(Def::Merge(watched)) = witness {
-                    let next = self.merges[watched as usize].first_user.replace(self.users.len() as u32);
-                    self.users.push((index, next));
-                }
+            if !is_watched && let Def::Merge(watched) = def {
+                self.links.push((index, None));
+                self.add_user(watched, self.links.len() as u32 - 1);
+            }
+            if only.is_some() {
+                let merge = &mut self.merges[index as usize];
+                (merge.agreed, merge.only, merge.is_disputed) = (agreed, only, true);
+                return None;
+            }
+            only = Some(def);
+        }
+        only
+    }
+
+    fn add_user(&mut self, watched: u32, link: u32) {
+        let users = &mut self.merges[watched as usize].users;
+        self.links[link as usize].1 = users.first.replace(link);
+        users.count += 1;
+    }
+
+    /// Replaces a merge, and wakes the merges that this may make redundant. If it gives way to another
+    /// merge, those are that one and the merges that watch both. So only the shorter list need be woken as
+    /// it joins the longer, without which deeply nested loops would take quadratic time.
+    fn replace(&mut self, index: u32, def: Def) {
+        let merge = &mut self.merges[index as usize];
+        merge.replacement = Some(def);
+        let mut woken = merge.users;
+        if let Def::Merge(heir) = def {
+            self.worklist.push(heir);
+            let kept = &mut self.merges[heir as usize].users;
+            if kept.count < woken.count {
+                std::mem::swap(kept, &mut woken);
+            }
+        }
+        while let Some(link) = woken.first {
+            let (user, next) = self.links[link as usize];
+            woken.first = next;
+            self.worklist.push(user);
+            if let Def::Merge(heir) = def {
+                self.add_user(heir, link);
             }
         }
     }
