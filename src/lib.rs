@@ -39,6 +39,7 @@ mod compile;
 #[cfg(feature = "disasm")]
 mod disasm;
 mod error;
+mod interpret;
 mod jit;
 #[cfg(feature = "object")]
 mod object;
@@ -49,6 +50,7 @@ pub use compile::Timings;
 #[cfg(feature = "disasm")]
 pub use disasm::disassemble;
 pub use error::Error;
+pub use interpret::interpret;
 pub use jit::{CFunction, CResult, CValue, Jit, Trap};
 #[cfg(feature = "object")]
 pub use object::{write_object, write_object_timed};
