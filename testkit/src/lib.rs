@@ -1,3 +1,5 @@
 //! The program generator and helpers that Springtail's tests share.
 
+pub mod programs;
+pub mod random;
 pub mod tools;

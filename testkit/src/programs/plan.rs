@@ -1,0 +1,293 @@
+//! The outline of a program, and how one is drawn at random.
+//!
+//! Each plan draws its own mix of steps and types, and leaves many out altogether. A program that does
+//! little but divide `i64`s reaches states that an even mix never would.
+
+use quickcheck::{Arbitrary, Gen};
+use springtail_ir::{CallConv, Type};
+
+use crate::random::Random;
+
+/// The outline of a program. [`Plan::module`] writes it out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub(super) seed: u64,
+    /// The first is `@main`.
+    pub(super) functions: Vec<FunctionPlan>,
+    /// The results that functions can have. They are few, so that functions can tail-call each other.
+    pub(super) result_lists: Vec<Vec<Place>>,
+    /// The number types to prefer, with repeats for weight.
+    pub(super) types: Vec<Type>,
+    /// Whether the program may really trap, or call an import that does not return.
+    pub(super) may_end_early: bool,
+    /// The checksum takes only the values whose ids have these lowest bits. Shrinking adds to them.
+    pub(super) focus: Vec<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct FunctionPlan {
+    pub seed: u64,
+    pub conv: CallConv,
+    pub nogc: bool,
+    pub preserve_all: bool,
+    pub has_checksum: bool,
+    pub params: Vec<Place>,
+    pub result_list: usize,
+    pub variables: Vec<Place>,
+    /// A seed for each stack slot.
+    pub slots: Vec<u64>,
+    pub blocks: Vec<BlockPlan>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct BlockPlan {
+    pub seed: u64,
+    pub cold: bool,
+    pub params: Vec<Place>,
+    pub steps: Vec<Step>,
+    pub exit: Exit,
+    /// Indices of blocks other than the entry.
+    pub targets: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Exit {
+    Return,
+    TailCall,
+    /// A jump if there is one target, else a branch.
+    Branch,
+    Switch,
+}
+
+/// A parameter, result or variable.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Place {
+    pub id: u64,
+    pub kind: Kind,
+}
+
+/// A type, and what may be done with a value of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    /// An integer or float that owes nothing to any address.
+    Number(Type),
+    /// A `ref` to an object.
+    Object,
+    /// A `ref` to an object, or an immediate.
+    Reference,
+    /// A `word` that is the address of `REGION` bytes, aligned to eight and all set.
+    Pointer,
+}
+
+impl Kind {
+    pub fn ty(self) -> Type {
+        match self {
+            Kind::Number(ty) => ty,
+            Kind::Object | Kind::Reference => Type::Ref,
+            Kind::Pointer => Type::Word,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Step {
+    pub seed: u64,
+    pub action: Action,
+    /// Whether other steps may come between the parts of this one.
+    pub is_mixed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Action {
+    Unary,
+    Binary,
+    Divide,
+    Overflow,
+    Compare,
+    Convert,
+    Select,
+    Idiom,
+    Load,
+    Store,
+    LoadAndOperate,
+    Update,
+    CopyOrFill,
+    Atomic,
+    Pointer,
+    Reference,
+    Call,
+    Import,
+    Collect,
+    Variadic,
+    Diamond,
+    EarlyEnd,
+    Pressure,
+    Observe,
+    Get,
+    Set,
+    /// A call to the function with this seed.
+    CallTo(u64),
+}
+
+/// Each action with its usual weight.
+const ACTIONS: &[(Action, usize)] = &[
+    (Action::Unary, 5),
+    (Action::Binary, 10),
+    (Action::Divide, 3),
+    (Action::Overflow, 3),
+    (Action::Compare, 3),
+    (Action::Convert, 5),
+    (Action::Select, 4),
+    (Action::Idiom, 5),
+    (Action::Load, 4),
+    (Action::Store, 4),
+    (Action::LoadAndOperate, 4),
+    (Action::Update, 3),
+    (Action::CopyOrFill, 2),
+    (Action::Atomic, 3),
+    (Action::Pointer, 1),
+    (Action::Reference, 5),
+    (Action::Call, 3),
+    (Action::Import, 2),
+    (Action::Collect, 3),
+    (Action::Variadic, 1),
+    (Action::Diamond, 3),
+    (Action::EarlyEnd, 1),
+    (Action::Pressure, 1),
+    (Action::Observe, 2),
+    (Action::Get, 3),
+    (Action::Set, 3),
+];
+
+impl Arbitrary for Plan {
+    fn arbitrary(source: &mut Gen) -> Plan {
+        // Bytes, because quickcheck favours a few extreme values of each integer type.
+        Plan::from_seed((0..32).fold(0, |seed, _| crate::random::mix(seed, u8::arbitrary(source).into())))
+    }
+
+    fn shrink(&self) -> Box<dyn Iterator<Item = Plan>> {
+        let plan = self.clone();
+        Box::new((0..).map_while(move |index| plan.simpler(index)))
+    }
+}
+
+impl Plan {
+    /// The plan that a seed stands for, which is the same on every machine.
+    pub fn from_seed(seed: u64) -> Plan {
+        let mut drawing = Drawing::new(Random(seed));
+        let result_lists = (0..drawing.random.between(1, 2)).map(|_| drawing.results()).collect::<Vec<_>>();
+        let count = drawing.random.pick(&[1, 2, 3, 3, 4, 5, 7]);
+        let mut functions: Vec<_> = (0..count).map(|_| drawing.function(result_lists.len())).collect();
+
+        let mut calls = Vec::new();
+        for callee in &functions[1..] {
+            for _ in 0..drawing.random.between(1, 3) {
+                calls.push(Step {
+                    seed: drawing.random.bits(),
+                    action: Action::CallTo(callee.seed),
+                    is_mixed: true,
+                });
+            }
+        }
+        let main = &mut functions[0];
+        (main.conv, main.nogc, main.preserve_all) = (CallConv::C, false, false);
+        main.params.clear();
+        main.blocks[0].steps.extend(calls);
+
+        let may_end_early = drawing.random.chance(8);
+        Plan { seed, functions, result_lists, types: drawing.types, may_end_early, focus: Vec::new() }
+    }
+}
+
+struct Drawing {
+    random: Random,
+    types: Vec<Type>,
+    kinds: Vec<Kind>,
+    actions: Vec<Action>,
+}
+
+impl Drawing {
+    fn new(mut random: Random) -> Drawing {
+        let mut types = vec![random.pick(&[Type::I32, Type::I64, Type::Word])];
+        for ty in [Type::I32, Type::I64, Type::Word, Type::F32, Type::F64] {
+            types.extend(vec![ty; random.pick(&[0, 1, 1, 4])]);
+        }
+        let mut kinds: Vec<_> = types.iter().map(|&ty| Kind::Number(ty)).collect();
+        kinds.extend([Kind::Object, Kind::Reference].repeat(random.pick(&[0, 1, 1, 5])));
+        kinds.extend([Kind::Pointer].repeat(random.below(2)));
+        let mut actions = vec![Action::Binary];
+        for &(action, weight) in ACTIONS {
+            actions.extend(vec![action; weight * random.pick(&[0, 0, 1, 1, 1, 4])]);
+        }
+        Drawing { random, types, kinds, actions }
+    }
+
+    fn places(&mut self, limits: &[usize]) -> Vec<Place> {
+        let most = self.random.pick(limits);
+        let count = self.random.between(most / 3, most);
+        (0..count).map(|_| Place { id: self.random.bits(), kind: self.random.pick(&self.kinds) }).collect()
+    }
+
+    /// A pointer may be to a frame, so none is returned.
+    fn results(&mut self) -> Vec<Place> {
+        self.places(&[1, 3, 3, 6, 20]).into_iter().filter(|place| place.kind != Kind::Pointer).collect()
+    }
+
+    fn function(&mut self, result_lists: usize) -> FunctionPlan {
+        let block_count = self.random.pick(&[1, 1, 2, 3, 4, 5, 6, 8, 12]);
+        let most_steps = self.random.pick(&[2, 12, 30, 60]) / block_count + 1;
+        let backwards = self.random.pick(&[0, 20, 40]);
+        FunctionPlan {
+            seed: self.random.bits(),
+            conv: if self.random.chance(70) { CallConv::Tail } else { CallConv::C },
+            nogc: self.random.chance(15),
+            preserve_all: self.random.chance(12),
+            has_checksum: self.random.chance(92),
+            params: self.places(&[2, 5, 10, 20, 20]),
+            result_list: self.random.below(result_lists),
+            variables: self.places(&[0, 2, 5, 16]),
+            slots: (0..self.random.pick(&[0, 0, 0, 1, 2, 4])).map(|_| self.random.bits()).collect(),
+            blocks: (0..block_count)
+                .map(|index| self.block(index, block_count, most_steps, backwards))
+                .collect(),
+        }
+    }
+
+    /// Any block may branch back to any other, so loops often have several entries.
+    fn block(&mut self, index: usize, count: usize, most_steps: usize, backwards: usize) -> BlockPlan {
+        let is_last = index + 1 == count;
+        let (exit, target_count) = match self.random.below(20) {
+            _ if is_last && (index == 0 || self.random.chance(85)) => {
+                (self.random.pick(&[Exit::Return, Exit::TailCall]), 0)
+            }
+            0 if index > 0 => (Exit::Return, 0),
+            1 if index > 0 => (Exit::TailCall, 0),
+            0..=5 => (Exit::Branch, 1),
+            6..=8 => (Exit::Switch, self.random.between(1, 6)),
+            _ => (Exit::Branch, 2),
+        };
+        let mut targets: Vec<_> = (0..target_count)
+            .map(|position| match position {
+                0 if !is_last && self.random.chance(85) => index + 1,
+                _ if is_last || (index > 0 && self.random.chance(backwards * 3 / 2)) => {
+                    self.random.between(1, index)
+                }
+                _ => self.random.between(index + 1, count - 1),
+            })
+            .collect();
+        if self.random.chance(50) {
+            targets.reverse();
+        }
+        let step_count = self.random.between(0, 2 * most_steps);
+        let mut step =
+            || Step { seed: self.random.bits(), action: self.random.pick(&self.actions), is_mixed: true };
+        BlockPlan {
+            steps: (0..step_count).map(|_| step()).collect(),
+            seed: self.random.bits(),
+            cold: self.random.chance(15),
+            params: if index == 0 { Vec::new() } else { self.places(&[0, 0, 2, 4, 18]) },
+            exit,
+            targets,
+        }
+    }
+}
