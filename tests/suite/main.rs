@@ -2,10 +2,14 @@
 
 mod command_line;
 mod encodings;
+mod generated;
+mod interpreter;
 mod machine_code;
 mod platform;
 mod program;
 mod selection;
 mod tail_arities;
 mod tail_jumps;
+mod variables;
+mod verifier;
 mod webassembly;

@@ -1,0 +1,141 @@
+//! Shows that the generator makes what it claims to.
+
+use std::collections::BTreeSet;
+
+use springtail::ir::{
+    AtomicOp, BinaryOp, Block, Condition, ConvertOp, Function, Inst, Module, Narrow, Op, OverflowOp, Type,
+    TypeSet, UnaryOp, Value, WordSize,
+};
+use springtail_testkit::programs::{End, Plan, Sandbox};
+
+/// Each operation on each of its types, and each other feature, by a name that [`features`] also gives.
+fn wanted() -> BTreeSet<String> {
+    let mut wanted = BTreeSet::new();
+    let mut want = |name: &str, types: TypeSet| wanted.extend(types.iter().map(|ty| format!("{name} {ty}")));
+    UnaryOp::ALL.iter().for_each(|op| want(op.name(), op.types()));
+    BinaryOp::ALL.iter().for_each(|op| want(op.name(), op.types()));
+    OverflowOp::ALL.iter().for_each(|op| want(op.name(), op.types()));
+    Condition::ALL.iter().for_each(|op| want(op.name(), op.types()));
+    AtomicOp::ALL.iter().for_each(|op| want(op.name(), op.types()));
+    ["load", "store", "select", "param"].iter().for_each(|name| want(name, TypeSet::ANY));
+    ["atomic_load", "atomic_store", "atomic_cas"].iter().for_each(|name| want(name, TypeSet::INT_OR_REF));
+    ["copy", "fill"].iter().for_each(|name| want(name, TypeSet::POINTER));
+    want("switch", TypeSet::INT);
+    for &from in Type::ALL {
+        for op in ConvertOp::ALL {
+            let targets = Type::ALL.iter().filter(|&&to| op.accepts(from, to));
+            wanted.extend(targets.map(|to| format!("{} {from} {to}", op.name())));
+        }
+        for narrow in Narrow::ALL.iter().filter(|narrow| narrow.accepts(from)) {
+            wanted.extend(["load", "store"].map(|name| format!("{name}.{} {from}", narrow.name())));
+        }
+    }
+    for how in ["direct", "indirect"] {
+        let marks = ["c", "tail", "variadic", "nogc", "preserve_all", "noreturn"];
+        wanted.extend(marks.map(|mark| format!("{how} call {mark}")));
+        wanted.insert(format!("{how} tailcall tail"));
+    }
+    wanted.extend((0..=20).map(|count| format!("tailcall of {count}")));
+    let others = "Size SymbolAddress SlotAddress ExitFrame TagBits Fence Jump Branch Trap cold irreducible";
+    wanted.extend(others.split(' ').map(String::from));
+    wanted.extend(["many results".into(), "root slot".into()]);
+    wanted
+}
+
+fn features(module: &Module, function: &Function, inst: &Inst) -> Vec<String> {
+    let ty = |value: Value| function.ty(value).unwrap();
+    let [x, y, z] = inst.args;
+    let suffix =
+        |narrow: Option<Narrow>| narrow.map_or(String::new(), |narrow| format!(".{}", narrow.name()));
+    vec![match inst.op {
+        Op::Unary(op) => format!("{} {}", op.name(), ty(x)),
+        Op::Binary(op) => format!("{} {}", op.name(), ty(x)),
+        Op::Overflow(op) => format!("{} {}", op.name(), ty(x)),
+        Op::Compare(op) => format!("{} {}", op.name(), ty(x)),
+        Op::AtomicRmw(op, _) => format!("{} {}", op.name(), ty(y)),
+        Op::Convert(op) => format!("{} {} {}", op.name(), ty(x), inst.ty.unwrap()),
+        Op::Load(access) => format!("load{} {}", suffix(access.narrow), inst.ty.unwrap()),
+        Op::Store(access) => format!("store{} {}", suffix(access.narrow), ty(z)),
+        Op::Select => format!("select {}", ty(y)),
+        Op::Param => format!("param {}", inst.ty.unwrap()),
+        Op::AtomicLoad(_) => format!("atomic_load {}", inst.ty.unwrap()),
+        Op::AtomicStore(_) => format!("atomic_store {}", ty(y)),
+        Op::AtomicCas(_) => format!("atomic_cas {}", ty(y)),
+        Op::Copy(list) => format!("copy {}", ty(function.list(list)[0])),
+        Op::Fill(list) => format!("fill {}", ty(function.list(list)[0])),
+        Op::Switch(..) => format!("switch {}", ty(x)),
+        Op::Return(list) if list.len() > 12 => "many results".into(),
+        Op::Call(callee, args) | Op::TailCall(callee, args) => {
+            let signature = module.callee_signature(callee).unwrap();
+            let how = if callee.function().is_some() { "direct" } else { "indirect" };
+            let what = if inst.op.is_terminator() { "tailcall" } else { "call" };
+            let marks = [
+                (true, signature.conv.name()),
+                (signature.variadic, "variadic"),
+                (signature.nogc, "nogc"),
+                (signature.preserve_all, "preserve_all"),
+                (signature.noreturn, "noreturn"),
+            ];
+            let marks =
+                marks.into_iter().filter(|mark| mark.0).map(|mark| format!("{how} {what} {}", mark.1));
+            return marks.chain([format!("{what} of {}", args.len())]).collect();
+        }
+        other => format!("{other:?}").split('(').next().unwrap().into(),
+    }]
+}
+
+/// Whether the graph cannot be collapsed by merging each block that has one predecessor into it.
+fn is_irreducible(function: &Function) -> bool {
+    let mut reachable = BTreeSet::from([Block::ENTRY]);
+    while let Some(edge) =
+        function.edges().iter().find(|edge| reachable.contains(&edge.from) && !reachable.contains(&edge.to))
+    {
+        reachable.insert(edge.to);
+    }
+    let edges = function.edges().iter().filter(|edge| reachable.contains(&edge.from));
+    let mut edges: BTreeSet<_> = edges.map(|edge| (edge.to, edge.from)).collect();
+    loop {
+        edges.retain(|(to, from)| to != from);
+        let is_only = |to| edges.range((to, Block::ENTRY)..).take_while(|edge| edge.0 == to).count() == 1;
+        let Some(&(merged, into)) = edges.iter().find(|edge| is_only(edge.0)) else {
+            return !edges.is_empty();
+        };
+        let rename = |block| if block == merged { into } else { block };
+        edges = edges.iter().map(|&(to, from)| (rename(to), rename(from))).collect();
+    }
+}
+
+#[test]
+fn every_operation_is_generated_on_every_type() {
+    let mut missing = wanted();
+    for seed in 0..400 {
+        let module = Plan::from_seed(seed).module();
+        for (_, function) in module.functions() {
+            let found = function.insts().iter().flat_map(|inst| features(&module, function, inst));
+            found.for_each(|feature| _ = missing.remove(&feature));
+            missing.retain(|feature| match feature.as_str() {
+                "cold" => !function.blocks().iter().any(|block| function.is_cold(block)),
+                "root slot" => function.slots().iter().all(|slot| slot.refs.is_empty()),
+                "irreducible" => !is_irreducible(function),
+                _ => true,
+            });
+        }
+        if missing.is_empty() {
+            return;
+        }
+    }
+    panic!("never generated: {missing:?}");
+}
+
+#[test]
+fn most_programs_run_to_their_end_and_many_move_objects() {
+    let (mut returned, mut moved) = (0, 0);
+    for seed in 0..40 {
+        let module = Plan::from_seed(seed).module();
+        let mut sandbox = Sandbox::new(&module, WordSize::HOST, 0);
+        returned +=
+            usize::from(sandbox.run_main().is_ok_and(|outcome| matches!(outcome.end, End::Returned(_))));
+        moved += usize::from(sandbox.world().moves() > 0);
+    }
+    assert!(returned >= 34 && moved >= 12, "{returned} returned, and {moved} moved objects");
+}

@@ -1,0 +1,181 @@
+//! Properties of generated programs. `docs/random-programs.md` tells how to run more of them.
+
+mod coverage;
+mod native;
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::path::Path;
+use std::{env, fs, thread};
+
+use quickcheck::{Gen, QuickCheck};
+use springtail::ir::interp::Stop;
+use springtail::ir::{BinaryOp, Module, Op, WordSize, text};
+use springtail::{OptLevel, Options, Target};
+use springtail_testkit::programs::{Plan, Sandbox, reference};
+
+/// The most failures that one run shrinks.
+const MOST_FAILURES: usize = 5;
+
+/// The seeds to try: `usual` of them from 0, unless the environment says otherwise.
+fn seeds(usual: u64) -> Range<u64> {
+    let number =
+        |name| env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")));
+    let first: u64 = number("SPRINGTAIL_SEED").unwrap_or(0);
+    first..first + number("SPRINGTAIL_PROGRAMS").unwrap_or(usual)
+}
+
+/// Checks a property of some programs, and shrinks those that fail into files. `fault` says what is wrong
+/// with a program in one of `ways`, starting with the kind of fault as a word, which shrinking keeps.
+fn check<W>(
+    name: &str,
+    seeds: Range<u64>,
+    ways: &[W],
+    fault: impl Fn(&Module, &[W]) -> Option<(usize, String)>,
+) {
+    let kind = |fault: &str| fault.split(':').next().map(str::to_owned);
+    let (mut failures, mut seen) = (Vec::new(), HashSet::new());
+    for seed in seeds {
+        let plan = Plan::from_seed(seed);
+        let Some((way, mut cause)) = fault(&plan.module(), ways) else { continue };
+        eprintln!("SPRINGTAIL_SEED={seed} fails: {cause}");
+        // One panic or refusal often stops many programs, with the same last line.
+        if !seen.insert(cause.lines().last().map(str::to_owned)) {
+            continue;
+        }
+        let plan = plan.minimise(|plan| {
+            let found =
+                fault(&plan.module(), &ways[way..=way]).filter(|(_, found)| kind(found) == kind(&cause));
+            found.map(|(_, found)| cause = found).is_some()
+        });
+        let path =
+            Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}-{seed}.sir", env::consts::ARCH));
+        let comment: String = cause.lines().map(|line| format!("; {line}\n")).collect();
+        let source = format!("; From seed {seed}.\n{comment}\n{}", text::print(&plan.module()));
+        fs::write(&path, &source).unwrap();
+        failures.push(format!("SPRINGTAIL_SEED={seed} shrinks to {}:\n{source}", path.display()));
+        if failures.len() == MOST_FAILURES {
+            break;
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// A way to compile for this process.
+type Way = (&'static str, Target, Options);
+
+fn ways() -> Vec<Way> {
+    let way = |name, target, level, few_registers| {
+        let mut options = Options::default();
+        (options.level, options.few_registers, options.jit_capacity) = (level, few_registers, Some(16 << 20));
+        (name, target, options)
+    };
+    vec![
+        way("-O0", Target::native(), OptLevel::O0, false),
+        way("-O0 with few registers, for the baseline processor", Target::host(), OptLevel::O0, true),
+        way("-O2 for the baseline processor", Target::host(), OptLevel::O2, false),
+        way("-O2 with few registers", Target::native(), OptLevel::O2, true),
+    ]
+}
+
+fn miscompilation(module: &Module, ways: &[Way]) -> Option<(usize, String)> {
+    let expected = match reference(module, WordSize::HOST) {
+        Ok(outcome) => outcome.to_string(),
+        Err(Stop::Exhausted(_)) => return None,
+        Err(stop) => return Some((0, format!("Invalid: {stop}"))),
+    };
+    ways.iter().enumerate().find_map(|(index, &(name, target, options))| {
+        let actual = native::outcome(module, &target, options);
+        let kind = actual.split_once(':').map_or("Differs", |(kind, _)| kind);
+        (actual != expected)
+            .then(|| (index, format!("{kind}: at {name}\ninterpreted: {expected}\ncompiled:    {actual}")))
+    })
+}
+
+/// Generated frames can be large, and a forked child keeps the stack of the thread that made it.
+fn with_deep_stack(test: impl FnOnce() + Send + 'static) {
+    let outcome = thread::Builder::new().stack_size(32 << 20).spawn(test).unwrap().join();
+    outcome.unwrap_or_else(|payload| std::panic::resume_unwind(payload));
+}
+
+#[test]
+fn compiled_code_agrees_with_the_interpreter() {
+    with_deep_stack(|| match env::var("SPRINGTAIL_REPLAY") {
+        Ok(path) => {
+            let module = text::parse(&fs::read_to_string(&path).unwrap(), &path).unwrap();
+            if let Some((_, cause)) = miscompilation(&module, &ways()) {
+                panic!("{cause}");
+            }
+        }
+        Err(_) => check("compiled", seeds(60), &ways(), miscompilation),
+    });
+}
+
+/// Code for another processor cannot run here, but the compiler must accept every program.
+#[test]
+fn every_target_compiles_every_program() {
+    let targets: Vec<_> =
+        Target::all().into_iter().filter(|target| target.arch() != Target::host().arch()).collect();
+    check("cross", seeds(15), &targets, |module, targets| {
+        targets.iter().enumerate().find_map(|(index, target)| {
+            let write =
+                std::panic::AssertUnwindSafe(|| springtail::write_object(module, target, Options::default()));
+            match std::panic::catch_unwind(write) {
+                Ok(result) => result.err().map(|error| (index, format!("Refused: for {target}, {error}"))),
+                Err(_) => Some((index, format!("Panicked: for {target}"))),
+            }
+        })
+    });
+}
+
+#[test]
+fn text_round_trips() {
+    check("text", seeds(20), &[()], |module, _| {
+        let source = text::print(module);
+        let fault = match text::parse(&source, "generated.sir") {
+            Err(diagnostics) => format!("Unreadable: {diagnostics:?}"),
+            Ok(again) if text::print(&again) != source => "Reprinted: the text differs".into(),
+            Ok(again) if reference(&again, WordSize::HOST).ok() != reference(module, WordSize::HOST).ok() => {
+                "Changed: the outcome differs".into()
+            }
+            Ok(_) => return None,
+        };
+        Some((0, fault))
+    });
+}
+
+/// This tests the generator: the other properties mean nothing without it.
+#[test]
+fn programs_are_valid_and_owe_nothing_to_addresses() {
+    fn holds(plan: Plan) -> bool {
+        let module = plan.module();
+        [WordSize::Bits32, WordSize::Bits64].into_iter().all(|word| {
+            match [0, 77].map(|layout| Sandbox::new(&module, word, layout).run_main()) {
+                [Ok(first), Ok(second)] => first == second,
+                [Err(Stop::Exhausted(_)), _] => true,
+                [Err(stop), _] | [_, Err(stop)] => {
+                    eprintln!("{stop}");
+                    false
+                }
+            }
+        })
+    }
+    let seeds = seeds(25);
+    let (source, count) = (Gen::from_size_and_seed(100, seeds.start), seeds.end - seeds.start);
+    QuickCheck::new().rng(source).tests(count).max_tests(count).quickcheck(holds as fn(Plan) -> bool);
+}
+
+#[test]
+fn a_failure_shrinks_to_a_few_instructions() {
+    let has_fault = |plan: &Plan| {
+        let module = plan.module();
+        assert_eq!(module.verify(), Ok(()));
+        module
+            .functions()
+            .any(|(_, body)| body.insts().iter().any(|inst| inst.op == Op::Binary(BinaryOp::UMulHigh)))
+    };
+    let size = |plan: &Plan| plan.module().functions().map(|(_, body)| body.insts().len()).sum::<usize>();
+    let plan = (0..).map(Plan::from_seed).find(|plan| size(plan) > 500 && has_fault(plan)).unwrap();
+    let small = plan.minimise(has_fault);
+    assert!(has_fault(&small) && size(&small) < 25, "{}", text::print(&small.module()));
+}
