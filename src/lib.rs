@@ -57,6 +57,8 @@ pub use object::{write_object, write_object_timed};
 pub use options::Options;
 pub use springtail_codegen::OptLevel;
 pub use springtail_ir as ir;
+#[cfg(feature = "wasm")]
+pub use springtail_wasm as wasm;
 pub use target::{Arch, Target};
 
 /// Walking generated frames, for collectors and backtraces.

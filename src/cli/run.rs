@@ -75,7 +75,7 @@ fn interpret(
     }
     // SAFETY: to run a program is to trust it. The user has asked for that.
     let results = faults::watch(&|fault| describe(&origin, fault), || unsafe {
-        { let _ = (function, args); Err(Stop::Failed(ir::Error::new("this build has no interpreter"))) }
+        springtail::interpret(&module, function, args)
     });
     results.map_err(|stop| {
         let error = stop.error();
