@@ -45,6 +45,8 @@ pub struct Cfg {
     pub has_loops: bool,
     blocks: Vec<BlockInfo>,
     predecessors: Groups<Edge>,
+    /// The blocks that they leave, in the same order.
+    sources: Vec<Block>,
     probabilities: Vec<f32>,
     search: Vec<(Block, Run<Edge>)>,
     ready: BinaryHeap<Reverse<Block>>,
@@ -60,9 +62,11 @@ impl Cfg {
         let edges = function.edges().iter().enumerate();
         let reachable = edges.filter(|(_, edge)| self.blocks[edge.from.index()].entered != 0);
         self.predecessors.fill(self.blocks.len(), reachable.map(|(i, edge)| (edge.to.index(), Edge::new(i))));
+        self.sources.clear();
+        self.sources.extend(self.predecessors.items().iter().map(|&edge| function.edge(edge).from));
         self.sort(function);
         if self.has_loops {
-            self.find_loops(function);
+            self.find_loops();
         }
         self.find_cold_blocks(module, function);
         self.estimate_frequencies(function);
@@ -77,6 +81,12 @@ impl Cfg {
     #[inline]
     pub fn predecessors(&self, block: Block) -> &[Edge] {
         self.predecessors.get(block.index())
+    }
+
+    /// The blocks that [`Cfg::predecessors`] leave.
+    #[inline]
+    pub fn sources(&self, block: Block) -> &[Block] {
+        &self.sources[self.predecessors.range(block.index())]
     }
 
     /// The chance that `edge` is taken when its block runs.
@@ -156,9 +166,9 @@ impl Cfg {
     }
 
     /// Walks back from each header's retreating edges, inner loops first, stepping over those found before.
-    fn find_loops(&mut self, function: &Function) {
+    fn find_loops(&mut self) {
         self.outermost.clear();
-        self.outermost.extend(function.blocks().iter());
+        self.outermost.extend((0..self.blocks.len()).map(Block::new));
         for rank in (0..self.order.len()).rev() {
             let header = self.order[rank];
             if !self.block(header).is_header {
@@ -167,7 +177,7 @@ impl Cfg {
             self.worklist.push(header);
             while let Some(member) = self.worklist.pop() {
                 for index in self.predecessors.range(member.index()) {
-                    let source = self.find_outermost(function.edge(self.predecessors.items()[index]).from);
+                    let source = self.find_outermost(self.sources[index]);
                     if source != header && self.descends(source, header) {
                         self.outermost[source.index()] = header;
                         self.blocks[source.index()].parent = Some(header);
@@ -204,7 +214,7 @@ impl Cfg {
             _ => false,
         };
         for &block in &self.order[1..] {
-            let sources = self.predecessors(block).iter().map(|&edge| function.edge(edge).from);
+            let sources = self.sources(block).iter().copied();
             let is_cold = function.is_cold(block)
                 || sources.filter(|&from| self.is_forward(from, block)).all(|from| self.block(from).is_cold)
                 || function.insts()[function.body(block).range()].iter().any(|inst| is_rare(&inst.op));

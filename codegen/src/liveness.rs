@@ -6,17 +6,21 @@
 //!
 //! Within a block the next use is a position. Beyond it, the distance to the nearest use would mislead: in
 //! an interpreter's loop, some case of the switch is about to use every value. So a value's [`Outlook`] is
-//! instead the chance that it is used soon, averaged over the edges. It is only a forecast, so two
-//! backward passes stand in for a fixed point.
+//! instead the chance that it is used soon, averaged over the edges. It is only a forecast, so one
+//! backward pass, with a guess for each retreating edge, stands in for a fixed point.
+
+use std::ops::Range;
 
 use springtail_ir::{Block, Function, Groups, Value};
 
-use crate::cfg::Cfg;
-use crate::select::{NextUse, NodeKind, Role, Selection};
+use crate::cfg::{BlockInfo, Cfg};
+use crate::select::{NextUse, NodeKind, Role, Selection, widen};
 use crate::{Reg, refill};
 
 /// The number of nodes over which the worth of a use falls to half.
 const HORIZON: f32 = 100.0;
+/// The chance assumed, at a retreating edge, for what the loop uses.
+const GUESS: f32 = 0.5;
 /// Keeps chances clear of the slow denormal range.
 const LEAST_CHANCE: f32 = 1e-15;
 
@@ -69,10 +73,43 @@ pub struct LoopLoad {
 struct Track {
     /// The rest holds only if this is the present scan.
     scan: u32,
-    outlook: Outlook,
+    /// Its chances at the end of the block.
+    soon: f32,
+    before_call: f32,
+    next_node: u32,
     /// How many of the block's calls come after its last use, and at or after its next use.
     calls_after_last: u32,
     calls_from_next: u32,
+}
+
+impl Track {
+    const LIVE_OUT: Track = Track {
+        scan: 0,
+        soon: 0.0,
+        before_call: 0.0,
+        next_node: u32::MAX,
+        calls_after_last: 0,
+        calls_from_next: 0,
+    };
+
+    #[inline]
+    fn next(&self) -> NextUse {
+        NextUse::at(self.next_node).min(NextUse::beyond(self.soon))
+    }
+}
+
+/// What the search for live values leaves at a block.
+#[derive(Clone, Copy, Debug)]
+struct Stamps {
+    /// The last value found live here, and the last found used in the loop that this block heads.
+    live: Value,
+    used_in_loop: Value,
+    /// How many of its live values are floats.
+    floats: u32,
+}
+
+impl Stamps {
+    const NONE: Stamps = Stamps { live: Value::NONE, used_in_loop: Value::NONE, floats: 0 };
 }
 
 #[derive(Debug, Default)]
@@ -84,14 +121,10 @@ pub struct Liveness {
     loops: Vec<LoopLoad>,
     tracks: Vec<Track>,
     scan: u32,
-    live_out: Vec<Value>,
     /// The uses of values outside their own blocks.
     uses: Vec<(Value, Block)>,
-    uses_by_value: Groups<Block>,
-    found: Vec<(Block, LiveIn)>,
-    /// For each block, the last value found live there, and the last found used in the loop that it heads.
-    stamps: Vec<[Value; 2]>,
-    worklist: Vec<Block>,
+    found: Vec<(Block, Value)>,
+    stamps: Vec<Stamps>,
 }
 
 impl Liveness {
@@ -100,22 +133,17 @@ impl Liveness {
         let forecast = Forecast { calls_crossed: 0.0, like: Value::NONE, wish: None, block: Block::ENTRY };
         refill(&mut self.forecasts, values, forecast);
         refill(&mut self.params, values, Outlook::DEAD);
-        let track = Track { scan: 0, outlook: Outlook::DEAD, calls_after_last: 0, calls_from_next: 0 };
-        refill(&mut self.tracks, values, track);
+        refill(&mut self.tracks, values, Track::LIVE_OUT);
         refill(&mut self.loops, function.blocks().len(), LoopLoad::default());
         self.scan = 0;
 
         self.collect_uses(function, cfg, selection);
-        self.find_live_ins(function, cfg, values);
+        self.find_live_ins(function, cfg, selection);
         if cfg.has_loops {
-            // The first pass need only reach the first header.
-            let before_loops = cfg.order.iter().take_while(|&&block| !cfg.block(block).is_header).count();
-            for &block in cfg.order[before_loops..].iter().rev() {
-                self.scan_block::<false>(function, cfg, selection, block);
-            }
+            self.guess_at_headers(function, cfg);
         }
         for &block in cfg.order.iter().rev() {
-            self.scan_block::<true>(function, cfg, selection, block);
+            self.scan_block(function, cfg, selection, block);
         }
     }
 
@@ -161,8 +189,8 @@ impl Liveness {
                     self.uses.push((value, block));
                 }
             };
-            for node in selection.nodes_of(block) {
-                for operand in &selection.operands[selection.operands_of(node)] {
+            for node in &selection.nodes[selection.nodes_of(block)] {
+                for operand in &selection.operands[widen(&node.operands)] {
                     match operand.role {
                         Role::Temp => {}
                         Role::Def => self.forecasts[operand.value.index()].block = block,
@@ -176,65 +204,83 @@ impl Liveness {
         }
     }
 
-    fn find_live_ins(&mut self, function: &Function, cfg: &Cfg, values: usize) {
-        self.uses_by_value.fill(values, self.uses.iter().map(|&(value, block)| (value.index(), block)));
-        refill(&mut self.stamps, function.blocks().len(), [Value::NONE; 2]);
+    fn find_live_ins(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
+        refill(&mut self.stamps, function.blocks().len(), Stamps::NONE);
         self.found.clear();
-        let mut uses_done = 0;
-        for value in (0..values).map(Value::new) {
-            if uses_done == self.uses.len() {
-                break;
-            }
-            let uses = self.uses_by_value.get(value.index());
-            if uses.is_empty() {
-                continue;
-            }
-            uses_done += uses.len();
-            let origin = self.forecasts[value.index()].block;
-            self.stamps[origin.index()][0] = value;
-            for &block in uses {
-                let mut around = cfg.innermost_loop(block).filter(|_| !cfg.block(block).is_cold);
-                while let Some(header) = around.filter(|&header| cfg.is_forward(origin, header))
-                    && std::mem::replace(&mut self.stamps[header.index()][1], value) != value
-                {
-                    around = cfg.block(header).parent;
+        self.uses.sort_unstable();
+        for uses in self.uses.chunk_by(|a, b| a.0 == b.0) {
+            let value = uses[0].0;
+            let (origin, stamps, first) =
+                (self.forecasts[value.index()].block, &mut self.stamps[..], self.found.len());
+            stamps[origin.index()].live = value;
+            for &(_, block) in uses {
+                if std::mem::replace(&mut stamps[block.index()].live, value) != value {
+                    self.found.push((block, value));
                 }
             }
-            self.worklist.extend(uses);
-            while let Some(block) = self.worklist.pop() {
-                let [live, used_in_loop] = &mut self.stamps[block.index()];
-                if std::mem::replace(live, value) != value {
-                    let outlook = Outlook { next: NextUse::beyond(0.0), ..Outlook::DEAD };
-                    self.found
-                        .push((block, LiveIn { value, outlook, is_used_in_loop: *used_in_loop == value }));
-                    self.worklist
-                        .extend(cfg.predecessors(block).iter().map(|&edge| function.edge(edge).from));
+            // The blocks found are also the list of those to go on from.
+            let mut next = first;
+            while let Some(&(block, _)) = self.found.get(next) {
+                next += 1;
+                for &source in cfg.sources(block) {
+                    if std::mem::replace(&mut stamps[source.index()].live, value) != value {
+                        self.found.push((source, value));
+                    }
                 }
+            }
+            if selection.value(value).rep.is_float() {
+                self.found[first..].iter().for_each(|found| stamps[found.0.index()].floats += 1);
             }
         }
-        self.live_in
-            .fill(function.blocks().len(), self.found.iter().map(|&(block, live)| (block.index(), live)));
+        let outlook = Outlook { next: NextUse::beyond(0.0), ..Outlook::DEAD };
+        let found = self
+            .found
+            .iter()
+            .map(|&(block, value)| (block.index(), LiveIn { value, outlook, is_used_in_loop: false }));
+        self.live_in.fill(function.blocks().len(), found);
+    }
+
+    /// Marks what each loop uses, and guesses its outlook for the retreating edges, which the scan meets
+    /// before the header.
+    fn guess_at_headers(&mut self, function: &Function, cfg: &Cfg) {
+        let guess = Outlook { next: NextUse::beyond(GUESS), soon: GUESS, before_call: GUESS };
+        for &(value, block) in &self.uses {
+            let origin = self.forecasts[value.index()].block;
+            let mut around = cfg.innermost_loop(block).filter(|_| !cfg.block(block).is_cold);
+            while let Some(header) = around.filter(|&header| cfg.is_forward(origin, header))
+                && std::mem::replace(&mut self.stamps[header.index()].used_in_loop, value) != value
+            {
+                let live_in = self.live_in.get_mut(header.index());
+                if let Ok(index) = live_in.binary_search_by_key(&value, |live| live.value) {
+                    live_in[index] = LiveIn { value, outlook: guess, is_used_in_loop: true };
+                }
+                around = cfg.block(header).parent;
+            }
+        }
+        for &header in cfg.order.iter().filter(|&&block| cfg.block(block).is_header) {
+            self.params[function.params(header).range()].fill(guess);
+        }
     }
 
     /// Starts the scan of `block` with the values that are live at its end.
     fn gather_live_out(&mut self, function: &Function, cfg: &Cfg, selection: &Selection, block: Block) {
         self.scan += 1;
-        self.live_out.clear();
+        let (scan, tracks) = (self.scan, &mut self.tracks[..]);
         for edge in function.successors(block).iter() {
             let (to, probability) = (function.edge(edge).to, cfg.probability(edge));
-            let mut add = |value: Value, ahead: Outlook| {
-                let track = &mut self.tracks[value.index()];
-                if track.scan != self.scan {
-                    *track = Track { scan: self.scan, outlook: Outlook::DEAD, calls_after_last: 0, ..*track };
-                    self.live_out.push(value);
+            let mut add = |value: Value, ahead: &Outlook| {
+                let track = &mut tracks[value.index()];
+                let (soon, before_call) = (probability * ahead.soon, probability * ahead.before_call);
+                if track.scan == scan {
+                    (track.soon, track.before_call) = (track.soon + soon, track.before_call + before_call);
+                } else {
+                    *track = Track { scan, soon, before_call, ..Track::LIVE_OUT };
                 }
-                track.outlook.soon += probability * ahead.soon;
-                track.outlook.before_call += probability * ahead.before_call;
             };
-            self.live_in.get(to.index()).iter().for_each(|live| add(live.value, live.outlook));
+            self.live_in.get(to.index()).iter().for_each(|live| add(live.value, &live.outlook));
             for &(param, arg) in selection.bindings(edge) {
                 if !selection.value(arg).is_constant {
-                    add(arg, self.params[param.index()]);
+                    add(arg, &self.params[param.index()]);
                     let like = &mut self.forecasts[arg.index()].like;
                     if *like == Value::NONE && param != arg {
                         *like = param;
@@ -242,97 +288,88 @@ impl Liveness {
                 }
             }
         }
-        for value in &self.live_out {
-            let outlook = &mut self.tracks[value.index()].outlook;
-            outlook.next = NextUse::beyond(outlook.soon);
-        }
     }
 
-    /// Scans a block backwards. Only the last pass writes the operands and the totals.
-    fn scan_block<const LAST: bool>(
+    /// Scans the nodes of a block backwards. Gives the number of calls, and how many more values of each
+    /// class are live at the fullest point than at the start.
+    fn scan_nodes(
         &mut self,
-        function: &Function,
-        cfg: &Cfg,
         selection: &mut Selection,
-        block: Block,
-    ) {
-        self.gather_live_out(function, cfg, selection, block);
-        let (info, nodes, scan) = (*cfg.block(block), selection.nodes_of(block), self.scan);
-        let class =
-            |values: &[crate::select::ValueInfo], value: Value| values[value.index()].rep.class() as usize;
-        let mut live = [0; 2];
-        if LAST {
-            self.live_out.iter().for_each(|&value| live[class(&selection.values, value)] += 1);
-        }
-        let mut load = LoopLoad { calls: 0.0, pressure: live };
-        let mut calls = 0;
-        for node in nodes.clone().rev() {
-            let (range, kind) = (selection.operands_of(node), selection.nodes[node].kind);
-            let operands = &mut selection.operands[range];
+        nodes: Range<usize>,
+        info: &BlockInfo,
+    ) -> (u32, [u32; 2]) {
+        let (scan, tracks, forecasts) = (self.scan, &mut self.tracks[..], &mut self.forecasts[..]);
+        let (mut calls, mut live, mut peak) = (0, [0i32; 2], [0i32; 2]);
+        for index in nodes.rev() {
+            let node = &selection.nodes[index];
+            let operands = &mut selection.operands[widen(&node.operands)];
             let mut result = Value::NONE;
-            if LAST {
-                for operand in operands.iter_mut().filter(|operand| operand.role != Role::Temp) {
-                    let track = &self.tracks[operand.value.index()];
-                    operand.next = if track.scan == scan { track.outlook.next } else { NextUse::NEVER };
-                    if operand.role == Role::Def && track.scan == scan {
+            for operand in operands.iter_mut().filter(|operand| operand.role != Role::Temp) {
+                let track = &tracks[operand.value.index()];
+                if track.scan == scan {
+                    operand.next = track.next();
+                    if operand.role == Role::Def {
                         let crossed = info.frequency * (calls - track.calls_after_last) as f32;
-                        self.forecasts[operand.value.index()].calls_crossed += crossed;
-                        live[class(&selection.values, operand.value)] -= 1;
+                        forecasts[operand.value.index()].calls_crossed += crossed;
+                        live[operand.class as usize] -= 1;
                         result = result.present().unwrap_or(operand.value);
                     }
                 }
             }
-            calls += u32::from(matches!(kind, NodeKind::Call(_)));
+            calls += u32::from(matches!(node.kind, NodeKind::Call(_)));
             for operand in operands.iter().filter(|operand| operand.is_read()) {
-                let track = &mut self.tracks[operand.value.index()];
+                let track = &mut tracks[operand.value.index()];
                 if track.scan != scan {
                     (track.scan, track.calls_after_last) = (scan, calls);
-                    if LAST && !selection.values[operand.value.index()].is_constant {
-                        live[class(&selection.values, operand.value)] += 1;
-                    }
-                }
-                (track.outlook.next, track.calls_from_next) = (NextUse::at(node), calls);
-                if LAST && operand.next == NextUse::NEVER {
-                    let forecast = &mut self.forecasts[operand.value.index()];
+                    live[operand.class as usize] +=
+                        i32::from(!selection.values[operand.value.index()].is_constant);
+                    let forecast = &mut forecasts[operand.value.index()];
                     if let Some(reg) = operand.allowed.only().filter(|_| !info.is_cold) {
                         forecast.wish = Some(reg);
                     } else if operand.role == Role::Tied && forecast.like == Value::NONE {
                         forecast.like = result;
                     }
                 }
+                (track.next_node, track.calls_from_next) = (index as u32, calls);
             }
-            load.pressure = [load.pressure[0].max(live[0]), load.pressure[1].max(live[1])];
+            peak = [peak[0].max(live[0]), peak[1].max(live[1])];
         }
+        (calls, [0, 1].map(|class| peak[class].abs_diff(live[class])))
+    }
+
+    fn scan_block(&mut self, function: &Function, cfg: &Cfg, selection: &mut Selection, block: Block) {
+        self.gather_live_out(function, cfg, selection, block);
+        let (info, nodes, scan) = (cfg.block(block), selection.nodes_of(block), self.scan);
+        let (calls, mut pressure) = self.scan_nodes(selection, nodes.clone(), info);
 
         let fade = |distance: usize| HORIZON / (HORIZON + distance as f32);
         let whole_block = fade(nodes.len());
-        let mut at_start = |value: Value| {
-            let track = &self.tracks[value.index()];
-            if track.scan != scan {
-                return Outlook::DEAD;
+        let past_calls = if calls == 0 { whole_block } else { 0.0 };
+        let (tracks, forecasts) = (&self.tracks[..], &mut self.forecasts[..]);
+        let mut at_start = |value: Value, track: &Track| {
+            if calls > 0 {
+                forecasts[value.index()].calls_crossed +=
+                    info.frequency * (calls - track.calls_after_last) as f32;
             }
-            if LAST && calls > 0 {
-                let crossed = info.frequency * (calls - track.calls_after_last) as f32;
-                self.forecasts[value.index()].calls_crossed += crossed;
-            }
-            let Outlook { next, soon, before_call } = track.outlook;
-            let (soon, before_call, meets_call) = match next.node() {
-                Some(node) => {
-                    (fade(node - nodes.start), fade(node - nodes.start), calls > track.calls_from_next)
-                }
-                None => (soon * whole_block, before_call * whole_block, calls > 0),
+            let (soon, before_call) = if track.next_node == Track::LIVE_OUT.next_node {
+                (track.soon * whole_block + LEAST_CHANCE, track.before_call * past_calls + LEAST_CHANCE)
+            } else {
+                let soon = fade(track.next_node as usize - nodes.start);
+                (soon, if calls > track.calls_from_next { 0.0 } else { soon })
             };
-            let before_call = if meets_call || before_call < LEAST_CHANCE { 0.0 } else { before_call };
-            Outlook { next, soon: soon.max(LEAST_CHANCE), before_call }
+            Outlook { next: track.next(), soon, before_call }
         };
-        for live in self.live_in.get_mut(block.index()) {
-            live.outlook = at_start(live.value);
+        let live_in = self.live_in.get_mut(block.index());
+        live_in.iter_mut().for_each(|live| live.outlook = at_start(live.value, &tracks[live.value.index()]));
+        let floats = self.stamps[block.index()].floats;
+        pressure = [pressure[0] + live_in.len() as u32 - floats, pressure[1] + floats];
+        for param in function.params(block).iter().filter(|_| block != Block::ENTRY) {
+            let track = Some(&tracks[param.index()]).filter(|track| track.scan == scan);
+            self.params[param.index()] = track.map_or(Outlook::DEAD, |track| at_start(param, track));
+            pressure[selection.value(param).rep.class() as usize] += u32::from(track.is_some());
         }
-        if block != Block::ENTRY {
-            function.params(block).iter().for_each(|param| self.params[param.index()] = at_start(param));
-        }
-        if LAST && cfg.has_loops {
-            let pressure = if info.is_cold { [0; 2] } else { load.pressure };
+        if info.is_header || info.parent.is_some() {
+            let pressure = if info.is_cold { [0; 2] } else { pressure };
             self.add_load(cfg, block, LoopLoad { calls: info.frequency * calls as f32, pressure });
         }
     }

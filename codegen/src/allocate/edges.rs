@@ -1,69 +1,77 @@
 //! Makes each edge deliver what its target expects, once every block is allocated.
 
-use springtail_ir::{Block, Edge};
+use springtail_ir::{Block, Edge, Value};
 
-use super::Walk;
+use super::registers::Held;
+use super::{Move, Walk};
 use crate::select::{Location, NextUse, widen};
 
 impl Walk<'_> {
     pub(super) fn join_edges(&mut self, block: Block) {
-        let edges = self.cfg.predecessors(block);
-        if matches!(*edges, [edge] if self.selection.bindings(edge).is_empty()) {
+        if !self.is_merge(block) {
             return;
         }
-        for &edge in edges {
+        self.block = block;
+        self.recall(self.state.boundaries[block.index()][0].clone());
+        for &edge in self.cfg.predecessors(block) {
             let first_step = self.state.steps.len() as u32;
             self.frequency = self.cfg.edge_frequency(self.function, edge);
-            self.recall_exit(edge);
-            self.store_what_is_expected_in_slots(block);
-            self.move_what_is_expected(block, edge);
-            self.state.registers.release_all();
+            self.join(edge);
             self.state.edge_steps[edge.index()] = first_step..self.state.steps.len() as u32;
         }
     }
 
-    /// The target takes a live value to be in its slot unless it has it dirty in a register. These stores
-    /// can come before the moves, since no two values that are live here share a slot.
-    fn store_what_is_expected_in_slots(&mut self, block: Block) {
-        let [entry, _] = self.state.boundaries[block.index()].clone();
-        let live_in = self.liveness.live_in(block);
-        for reg in self.state.registers.occupied().iter() {
-            let held = self.state.registers.get(reg);
-            if held.is_dirty
-                && !self.state.held[widen(&entry)]
-                    .iter()
-                    .any(|other| other.value == held.value && other.is_dirty)
-                && live_in.binary_search_by_key(&held.value, |live| live.value).is_ok()
-            {
-                self.propose_spill(held.value, reg);
-            }
-        }
-    }
+    /// The registers hold what the target expects.
+    fn join(&mut self, edge: Edge) {
+        let exit = widen(&self.state.boundaries[self.function.edge(edge).from.index()][1]);
+        let (params, live_in) = (self.function.params(self.block).range(), self.liveness.live_in(self.block));
+        let first_move = self.state.moves.len();
+        let mut lacking = self.state.registers.occupied();
 
-    fn move_what_is_expected(&mut self, block: Block, edge: Edge) {
-        let state = &mut *self.state;
-        let first_move = state.moves.len();
-        let [entry, _] = &state.boundaries[block.index()];
-        let entry = &state.held[widen(entry)];
-        let params = self.function.params(block).range();
-        for held in entry.iter().filter(|held| !params.contains(&held.value.index())) {
-            if state.registers.of(held.value) != Some(held.reg) {
-                state.moves.push(state.registers.move_of(held.value, Location::Reg(held.reg)));
+        // On a retreating edge a parameter is the old one, which is only an argument now.
+        for index in exit.clone() {
+            let held = self.state.held[index];
+            let expected =
+                self.state.registers.of(held.value).filter(|_| !params.contains(&held.value.index()));
+            if let Some(to) = expected {
+                lacking -= to;
+                if to != held.reg {
+                    self.state.moves.push(held.move_to(Location::Reg(to)));
+                }
+            }
+            // The target takes a live value to be in its slot unless it has it dirty in a register. The
+            // store can come before the moves, since no two values that are live here share a slot.
+            let is_expected_in_slot = || match expected {
+                Some(to) => !self.state.registers.get(to).is_dirty,
+                None => live_in.binary_search_by_key(&held.value, |live| live.value).is_ok(),
+            };
+            if held.is_dirty && is_expected_in_slot() {
+                self.propose_spill(held.value, held.reg);
             }
         }
+
+        let state = &mut *self.state;
         for &(param, arg) in self.selection.bindings(edge) {
             if self.liveness.param(param).next == NextUse::NEVER {
                 continue;
             }
-            let to = entry.iter().find(|held| held.value == param).map(|held| Location::Reg(held.reg));
-            let step = state.registers.move_of(arg, to.unwrap_or(Location::Home(param)));
-            if to.is_none() {
+            let to = state.registers.of(param).inspect(|&reg| lacking -= reg);
+            let to = to.map_or(Location::Home(param), Location::Reg);
+            let step = move_from(&state.held[exit.clone()], arg, to);
+            if to == Location::Home(param) {
                 state.slot_pairs.push((param, arg));
             }
             if step.from != step.to {
                 state.moves.push(step);
             }
         }
+        for reg in lacking.iter() {
+            state.moves.push(Move::from_home(state.registers.get(reg).value, Location::Reg(reg)));
+        }
         self.finish_parallel(first_move);
     }
+}
+
+fn move_from(exit: &[Held], value: Value, to: Location) -> Move {
+    exit.iter().find(|held| held.value == value).map_or(Move::from_home(value, to), |held| held.move_to(to))
 }

@@ -4,7 +4,7 @@
 //! register if it is likelier to be used than to need a load on the way in. At a loop's header the
 //! registers go to what the loop uses, and the preserved ones to what it uses most across its calls.
 
-use springtail_ir::{Edge, Value};
+use springtail_ir::{Block, Value};
 
 use super::Walk;
 use super::registers::Held;
@@ -63,6 +63,21 @@ impl Scratch {
     }
 
     #[inline]
+    fn add(&mut self, live: LiveIn, is_param: bool) -> &mut Candidate {
+        self.places[live.value.index()] = self.candidates.len() as u32;
+        let (allowed, is_dirty) = (RegSet::EMPTY, is_param);
+        self.candidates.push_mut(Candidate {
+            live,
+            is_param,
+            present: 0.0,
+            is_dirty,
+            reg: None,
+            lead: 0.0,
+            allowed,
+        })
+    }
+
+    #[inline]
     fn find(&mut self, value: Value) -> Option<&mut Candidate> {
         let place = self.places[value.index()] as usize;
         self.candidates.get_mut(place).filter(|candidate| candidate.live.value == value)
@@ -70,7 +85,8 @@ impl Scratch {
 }
 
 impl Walk<'_> {
-    pub(super) fn enter_block(&mut self) {
+    /// The registers are still as the `previous` block left them.
+    pub(super) fn enter_block(&mut self, previous: Block) {
         let block = self.block;
         if self.selection.has_roots {
             self.state.roots.clear();
@@ -82,23 +98,18 @@ impl Walk<'_> {
                 }
             }
         }
-        match *self.cfg.predecessors(block) {
-            [] => {}
-            [edge] if self.selection.bindings(edge).is_empty() => self.carry_on(edge),
-            _ => self.merge(),
+        if self.is_merge(block) {
+            self.state.registers.release_all();
+            self.merge();
+        } else if let [source] = *self.cfg.sources(block) {
+            if source != previous {
+                self.recall(self.state.boundaries[source.index()][1].clone());
+            }
+            self.carry_on();
         }
     }
 
-    /// Loads the registers with their state at the end of the block that `edge` leaves.
-    pub(super) fn recall_exit(&mut self, edge: Edge) {
-        let [_, exit] = &self.state.boundaries[self.function.edge(edge).from.index()];
-        for &held in &self.state.held[widen(exit)] {
-            self.state.registers.assign(held, NextUse::NEVER);
-        }
-    }
-
-    fn carry_on(&mut self, edge: Edge) {
-        self.recall_exit(edge);
+    fn carry_on(&mut self) {
         let registers = &mut self.state.registers;
         let mut dead = registers.occupied();
         for live in self.liveness.live_in(self.block) {
@@ -138,15 +149,11 @@ impl Walk<'_> {
 
     fn take_votes(&mut self, scratch: &mut Scratch) {
         let (block, function, cfg) = (self.block, self.function, self.cfg);
-        let live_ins = self.liveness.live_in(block).iter().map(|&live| (live, false));
+        let live_in = self.liveness.live_in(block);
         scratch.candidates.clear();
-        for (live, is_param) in live_ins.chain(self.liveness.params(function, block).map(|live| (live, true)))
-        {
-            scratch.places[live.value.index()] = scratch.candidates.len() as u32;
-            let allowed = RegSet::EMPTY;
-            let candidate =
-                Candidate { live, is_param, present: 0.0, is_dirty: is_param, reg: None, lead: 0.0, allowed };
-            scratch.candidates.push(candidate);
+        self.liveness.params(function, block).for_each(|param| _ = scratch.add(param, true));
+        if cfg.block(block).is_header {
+            live_in.iter().filter(|live| live.is_used_in_loop).for_each(|&live| _ = scratch.add(live, false));
         }
         let edges =
             cfg.predecessors(block).iter().filter(|&&edge| cfg.is_forward(function.edge(edge).from, block));
@@ -158,6 +165,8 @@ impl Walk<'_> {
             for &held in exit {
                 if let Some(candidate) = scratch.find(held.value) {
                     candidate.vote(held, weight);
+                } else if let Ok(index) = live_in.binary_search_by_key(&held.value, |live| live.value) {
+                    scratch.add(live_in[index], false).vote(held, weight);
                 }
             }
             for &(param, arg) in self.selection.bindings(edge) {

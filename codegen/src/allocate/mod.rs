@@ -30,7 +30,7 @@ pub use resolve::{Action, Allocation, Origin};
 
 use crate::cfg::Cfg;
 use crate::liveness::Liveness;
-use crate::select::{Location, Selection};
+use crate::select::{Location, NextUse, Selection, widen};
 use crate::{Machine, Reg, RegClass, RegSet, refill};
 use registers::{Held, Registers, Roots};
 
@@ -55,6 +55,13 @@ struct Move {
     is_clean: bool,
 }
 
+impl Move {
+    #[inline]
+    fn from_home(value: Value, to: Location) -> Move {
+        Move { value, from: Location::Home(value), to, is_clean: true }
+    }
+}
+
 /// The stores proposed for one value.
 #[derive(Clone, Copy, Debug, Default)]
 struct Spills {
@@ -72,7 +79,7 @@ pub struct Allocator {
     moves: Vec<Move>,
     block_steps: Vec<Range<u32>>,
     edge_steps: Vec<Range<u32>>,
-    /// What the registers hold at the start and at the end of each block, as parts of `held`.
+    /// What the registers hold at the start of each merge and at the end of each block, as parts of `held`.
     boundaries: Vec<[Range<u32>; 2]>,
     held: Vec<Held>,
     spills: Vec<Spills>,
@@ -178,10 +185,10 @@ fn few(allocatable: RegSet, preserved: RegSet) -> RegSet {
 
 impl Walk<'_> {
     fn allocate_block(&mut self, block: Block) {
-        self.block = block;
+        let previous = std::mem::replace(&mut self.block, block);
         self.frequency = self.cfg.block(block).frequency;
-        self.enter_block();
-        let start = self.record_registers();
+        self.enter_block(previous);
+        let start = if self.is_merge(block) { self.record_registers() } else { 0..0 };
         self.spoken_for = self
             .cfg
             .innermost_loop(block)
@@ -193,7 +200,24 @@ impl Walk<'_> {
         }
         self.state.block_steps[block.index()] = first_step..self.state.steps.len() as u32;
         self.state.boundaries[block.index()] = [start, self.record_registers()];
+    }
+
+    /// Whether `block` chooses its own registers, rather than carry on from its one predecessor.
+    #[inline]
+    fn is_merge(&self, block: Block) -> bool {
+        match *self.cfg.predecessors(block) {
+            [] => false,
+            [edge] => !self.selection.bindings(edge).is_empty(),
+            _ => true,
+        }
+    }
+
+    /// Sets the registers to a recorded state.
+    fn recall(&mut self, boundary: Range<u32>) {
         self.state.registers.release_all();
+        for &held in &self.state.held[widen(&boundary)] {
+            self.state.registers.assign(held, NextUse::NEVER);
+        }
     }
 
     fn record_registers(&mut self) -> Range<u32> {

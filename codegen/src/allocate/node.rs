@@ -22,9 +22,7 @@ impl Walk<'_> {
             NodeKind::Entry | NodeKind::Return | NodeKind::TailCall(_) => self.transfer(node, None),
             NodeKind::Call(site) => self.transfer(node, Some(site as usize)),
             _ => {
-                let demanded =
-                    self.selection.operands[operands.clone()].iter().filter_map(|o| o.allowed.only());
-                let reserved = demanded.fold(clobbers, |set, reg| set | reg);
+                let reserved = self.selection.nodes[node].reserved;
                 let inputs = self.place_inputs(node, reserved);
                 let tied = self.retire_inputs(operands.clone());
                 for reg in (clobbers & self.state.registers.occupied()).iter() {
@@ -93,7 +91,7 @@ impl Walk<'_> {
         self.state.steps.push(Step::Move(registers.move_of(value, Location::Reg(reg))));
         // A value that is in another register stays there, and the node reads a copy.
         if registers.of(value).is_none() {
-            registers.assign(Held { reg, value, is_dirty: false }, NextUse::at(node));
+            registers.assign(Held { reg, value, is_dirty: false }, NextUse::at(node as u32));
         }
         Some(reg)
     }

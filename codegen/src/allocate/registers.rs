@@ -15,6 +15,13 @@ pub struct Held {
     pub is_dirty: bool,
 }
 
+impl Held {
+    #[inline]
+    pub(super) fn move_to(self, to: Location) -> Move {
+        Move { value: self.value, from: Location::Reg(self.reg), to, is_clean: !self.is_dirty }
+    }
+}
+
 #[derive(Debug)]
 pub struct Registers {
     occupied: RegSet,
@@ -54,11 +61,8 @@ impl Registers {
 
     /// A move of `value` from where it is now.
     #[inline]
-    pub fn move_of(&self, value: Value, to: Location) -> Move {
-        match self.of(value) {
-            Some(reg) => Move { value, from: Location::Reg(reg), to, is_clean: !self.dirty.contains(reg) },
-            None => Move { value, from: Location::Home(value), to, is_clean: true },
-        }
+    pub(super) fn move_of(&self, value: Value, to: Location) -> Move {
+        self.of(value).map_or(Move::from_home(value, to), |reg| self.get(reg).move_to(to))
     }
 
     /// What the occupied register `reg` holds.
@@ -107,7 +111,8 @@ impl Registers {
 
     #[inline]
     pub fn release_all(&mut self) {
-        self.occupied.iter().for_each(|reg| _ = self.release(reg));
+        self.occupied.iter().for_each(|reg| self.by_value[self.values[reg.index()].index()] = None);
+        (self.occupied, self.dirty) = (RegSet::EMPTY, RegSet::EMPTY);
     }
 }
 

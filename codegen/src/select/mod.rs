@@ -264,10 +264,10 @@ impl<'a, T: Select> Selector<'a, T> {
     #[inline]
     pub fn add(&mut self, mut operand: Operand) {
         if operand.role != Role::Temp {
-            operand.allowed = operand.allowed & self.rep(operand.value).class().registers();
+            operand.class = self.rep(operand.value).class();
             self.state.usage[operand.value.index()].is_needed |= operand.is_read();
         }
-        operand.allowed = operand.allowed & self.machine.allocatable;
+        operand.allowed = operand.allowed & operand.class.registers() & self.machine.allocatable;
         if let Some(reg) = operand.allowed.only() {
             self.fixed |= reg;
         }
@@ -358,6 +358,6 @@ impl<'a, T: Select> Selector<'a, T> {
         }
         let operands = self.first_operand as u32..selection.operands.len() as u32;
         self.first_operand = selection.operands.len();
-        selection.nodes.push(Node { kind, inst: self.root, operands, clobbers });
+        selection.nodes.push(Node { kind, inst: self.root, operands, clobbers, reserved: taken });
     }
 }

@@ -41,6 +41,7 @@ pub struct Operand {
     pub(crate) role: Role,
     /// Empty for an argument or parameter on the stack, whose `location` is given.
     pub(crate) allowed: RegSet,
+    pub(crate) class: RegClass,
     pub(crate) slot_allowed: bool,
     /// When the value is next wanted after this node. Liveness fills it in.
     pub(crate) next: NextUse,
@@ -52,7 +53,15 @@ impl Operand {
     #[inline]
     fn new(value: Value, role: Role) -> Operand {
         let (allowed, location) = (RegSet::ALL, Location::Home(value));
-        Operand { value, role, allowed, slot_allowed: false, next: NextUse::NEVER, location }
+        Operand {
+            value,
+            role,
+            allowed,
+            class: RegClass::Int,
+            slot_allowed: false,
+            next: NextUse::NEVER,
+            location,
+        }
     }
 
     /// A value in a register that stays intact until the node ends.
@@ -83,7 +92,7 @@ impl Operand {
     /// A register for the node's own use, which differs from those of all its other operands.
     #[inline]
     pub fn temp(class: RegClass) -> Operand {
-        Operand::new(Value::NONE, Role::Temp).within(class.registers())
+        Operand { class, ..Operand::new(Value::NONE, Role::Temp) }
     }
 
     /// Limits the operand to some registers.
@@ -128,19 +137,14 @@ impl NextUse {
 
     /// At a node of the same block.
     #[inline]
-    pub fn at(node: usize) -> NextUse {
-        NextUse(node as u32)
+    pub fn at(node: u32) -> NextUse {
+        NextUse(node)
     }
 
     /// In a later block, with this chance of being wanted soon. The bits of positive floats sort as they do.
     #[inline]
     pub fn beyond(chance: f32) -> NextUse {
         NextUse(Self::BEYOND + 1f32.to_bits().saturating_sub(chance.to_bits()))
-    }
-
-    #[inline]
-    pub fn node(self) -> Option<usize> {
-        (self.0 < Self::BEYOND).then_some(self.0 as usize)
     }
 
     /// The chance that the value is wanted soon.
@@ -220,6 +224,8 @@ pub struct Node {
     pub operands: Range<u32>,
     /// The registers that it destroys, apart from those of its results and temporaries.
     pub clobbers: RegSet,
+    /// Those, and the registers that its operands are fixed to.
+    pub reserved: RegSet,
 }
 
 #[derive(Clone, Copy, Debug)]
