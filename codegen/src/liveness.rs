@@ -123,6 +123,7 @@ pub struct Liveness {
     scan: u32,
     /// The uses of values outside their own blocks.
     uses: Vec<(Value, Block)>,
+    sorted_uses: Groups<(Value, Block)>,
     found: Vec<(Block, Value)>,
     stamps: Vec<Stamps>,
 }
@@ -207,8 +208,9 @@ impl Liveness {
     fn find_live_ins(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
         refill(&mut self.stamps, function.blocks().len(), Stamps::NONE);
         self.found.clear();
-        self.uses.sort_unstable();
-        for uses in self.uses.chunk_by(|a, b| a.0 == b.0) {
+        self.sorted_uses
+            .fill(selection.values.len(), self.uses.iter().map(|&usage| (usage.0.index(), usage)));
+        for uses in self.sorted_uses.items().chunk_by(|a, b| a.0 == b.0) {
             let value = uses[0].0;
             let (origin, stamps, first) =
                 (self.forecasts[value.index()].block, &mut self.stamps[..], self.found.len());
@@ -244,7 +246,7 @@ impl Liveness {
     /// before the header.
     fn guess_at_headers(&mut self, function: &Function, cfg: &Cfg) {
         let guess = Outlook { next: NextUse::beyond(GUESS), soon: GUESS, before_call: GUESS };
-        for &(value, block) in &self.uses {
+        for &(value, block) in self.sorted_uses.items() {
             let origin = self.forecasts[value.index()].block;
             let mut around = cfg.innermost_loop(block).filter(|_| !cfg.block(block).is_cold);
             while let Some(header) = around.filter(|&header| cfg.is_forward(origin, header))

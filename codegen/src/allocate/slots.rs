@@ -14,7 +14,7 @@ use springtail_ir::{Groups, Value};
 use super::{Context, Spills};
 use crate::frame::FrameBuilder;
 use crate::refill;
-use crate::select::{Location, NextUse, Role, Selection};
+use crate::select::{Location, NextUse, Role, Selection, widen};
 
 #[derive(Clone, Copy, Debug)]
 struct Family {
@@ -25,9 +25,7 @@ struct Family {
     bytes: u32,
     /// From the frame pointer. A parameter on the stack has its slot from the outset.
     offset: Option<i32>,
-    /// The start of the range that is open during the scan.
-    open: Option<u32>,
-    /// Where its latest range is in `Slots::ranges`.
+    /// During the scan, the start of the range that reaches to `end`.
     latest: u32,
     /// How many ranges it has in `Slots::tree`.
     planted: u32,
@@ -38,7 +36,6 @@ pub(super) struct Slots {
     /// The family of each value that has a slot.
     numbers: Vec<Option<u32>>,
     families: Vec<Family>,
-    opened: Vec<u32>,
     ranges: Vec<(u32, (u32, u32))>,
     ranges_by_family: Groups<(u32, u32)>,
     /// From a head and the start of one of its ranges, to the end.
@@ -64,16 +61,7 @@ impl Slots {
         for (index, _) in spills.iter().enumerate().filter(|(_, spills)| spills.has_slot) {
             let (head, bytes) = (self.families.len() as u32, selection.values[index].rep.bytes());
             self.numbers[index] = Some(head);
-            self.families.push(Family {
-                head,
-                start: u32::MAX,
-                end: 0,
-                bytes,
-                offset: None,
-                open: None,
-                latest: 0,
-                planted: 0,
-            });
+            self.families.push(Family { head, start: 0, end: 0, bytes, offset: None, latest: 0, planted: 0 });
         }
         if self.families.is_empty() {
             return;
@@ -98,56 +86,45 @@ impl Slots {
         self.families[self.numbers[value.index()]? as usize].offset
     }
 
+    /// A value that is live in a block is taken to last until its end, unless a last use says otherwise.
     fn find_ranges(&mut self, context: Context, selection: &Selection, frame: &FrameBuilder) {
         self.ranges.clear();
         for &block in &context.cfg.order {
             let nodes = selection.nodes_of(block);
-            let live_in = context.liveness.live_in(block).iter().copied();
-            for live in live_in.chain(context.liveness.params(context.function, block)) {
-                self.open(live.value, 2 * nodes.start as u32);
-            }
-            for node in nodes.clone() {
-                for operand in &selection.operands[selection.operands_of(node)] {
-                    let Some(family) = operand.value.present().and_then(|value| self.numbers[value.index()])
-                    else {
-                        continue;
-                    };
+            let (start, end) = (2 * nodes.start as u32, 2 * nodes.end as u32);
+            context.liveness.live_in(block).iter().for_each(|live| self.cover(live.value, start, end));
+            context
+                .liveness
+                .params(context.function, block)
+                .for_each(|param| self.cover(param.value, start, end));
+            for (node, position) in selection.nodes[nodes].iter().zip((start + 1..).step_by(2)) {
+                for operand in &selection.operands[widen(&node.operands)] {
+                    let Some(&Some(family)) = self.numbers.get(operand.value.index()) else { continue };
                     if operand.role == Role::Def {
-                        self.open(operand.value, 2 * node as u32 + 1);
+                        self.cover(operand.value, position, end);
                         if let Location::Incoming(offset) = operand.location {
                             self.families[family as usize].offset = Some(frame.incoming(offset));
                         }
                     } else if operand.next == NextUse::NEVER {
-                        self.close(family, 2 * node as u32 + 1);
+                        self.families[family as usize].end = position;
                     }
                 }
             }
-            while let Some(family) = self.opened.pop() {
-                self.close(family, 2 * nodes.end as u32);
-            }
         }
+        self.ranges.extend(self.families.iter().map(|family| (family.head, (family.latest, family.end))));
     }
 
     #[inline]
-    fn open(&mut self, value: Value, position: u32) {
-        if let Some(family) = self.numbers[value.index()] {
-            self.families[family as usize].open = Some(position);
-            self.opened.push(family);
-        }
-    }
-
-    #[inline]
-    fn close(&mut self, number: u32, end: u32) {
+    fn cover(&mut self, value: Value, start: u32, end: u32) {
+        let Some(number) = self.numbers[value.index()] else { return };
         let family = &mut self.families[number as usize];
-        let Some(start) = family.open.take() else { return };
-        if family.end == start && family.start < start {
-            // It goes straight on from its latest range.
-            self.ranges[family.latest as usize].1.1 = end;
-        } else {
-            family.latest = self.ranges.len() as u32;
-            self.ranges.push((number, (start, end)));
+        if family.end == 0 {
+            (family.start, family.latest) = (start, start);
+        } else if family.end != start {
+            self.ranges.push((number, (family.latest, family.end)));
+            family.latest = start;
         }
-        (family.start, family.end) = (family.start.min(start), end);
+        family.end = end;
     }
 
     fn head(&mut self, mut member: u32) -> u32 {
