@@ -56,6 +56,8 @@ pub struct Code<S> {
     spans: Vec<Span<S>>,
     /// The IR instruction at hand.
     pub(super) inst: Value,
+    /// The IR instruction that a trap site here belongs to.
+    pub(super) access: Value,
     pub(super) relocations: Vec<Relocation>,
     pub(super) unwind: Vec<UnwindStep>,
     pub(super) traps: Vec<(u32, TrapCode, Value)>,
@@ -73,6 +75,7 @@ impl<S> Default for Code<S> {
             labels: Vec::new(),
             spans: Vec::new(),
             inst: Value::NONE,
+            access: Value::NONE,
             relocations: Vec::new(),
             unwind: Vec::new(),
             traps: Vec::new(),
@@ -187,7 +190,7 @@ impl<S: Spans> Code<S> {
     /// Records that the instruction that comes next traps, or may fault.
     #[inline]
     pub fn trap_site(&mut self, code: TrapCode) {
-        self.traps.push((self.offset(), code, self.inst));
+        self.traps.push((self.offset(), code, self.access));
     }
 
     /// A label, out of line, where the instruction at hand traps.

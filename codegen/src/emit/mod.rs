@@ -94,7 +94,7 @@ impl<S: Spans> Emitter<S> {
         for index in 0..self.code.trap_stubs.len() {
             let (label, reason, inst) = self.code.trap_stubs[index];
             self.code.bind(label);
-            self.code.inst = inst;
+            self.code.access = inst;
             if context.annotate || context.has_positions {
                 self.marks.push((self.code.offset(), inst));
             }
@@ -229,7 +229,7 @@ impl<T: Emit> Pass<'_, T> {
         let rep_of = |position: usize| selection.value(selection.operands[range.start + position].value).rep;
         let mut operands = Operands(allocation.places[range.clone()].iter());
         let (code, inst) = (&mut self.state.code, selection.nodes[node].inst);
-        code.inst = inst;
+        (code.inst, code.access) = (inst, selection.nodes[node].access);
         match selection.nodes[node].kind {
             NodeKind::Entry => {}
             NodeKind::Form(form) => self.target.form(code, selected.forms[form as usize], operands),

@@ -87,6 +87,8 @@ pub struct Selector<'a, T: Select> {
     /// The block and the IR instruction at hand.
     block: Block,
     root: Value,
+    /// The `trapping` load that the open node has taken in.
+    covered_access: Option<Value>,
     first_operand: usize,
     /// The registers that operands of the open node are fixed to.
     fixed: RegSet,
@@ -115,6 +117,7 @@ impl<'a, T: Select> Selector<'a, T> {
             state,
             block: Block::ENTRY,
             root: Value::NONE,
+            covered_access: None,
             first_operand: 0,
             fixed: RegSet::EMPTY,
             exit_record: None,
@@ -358,6 +361,7 @@ impl<'a, T: Select> Selector<'a, T> {
         }
         let operands = self.first_operand as u32..selection.operands.len() as u32;
         self.first_operand = selection.operands.len();
-        selection.nodes.push(Node { kind, inst: self.root, operands, clobbers, reserved: taken });
+        let access = self.covered_access.take().unwrap_or(self.root);
+        selection.nodes.push(Node { kind, inst: self.root, access, operands, clobbers, reserved: taken });
     }
 }

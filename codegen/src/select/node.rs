@@ -221,6 +221,8 @@ pub struct Node {
     pub kind: NodeKind,
     /// The IR instruction that it stands for.
     pub inst: Value,
+    /// The IR instruction that is to blame if it faults: the same, or a `trapping` load that it took in.
+    pub access: Value,
     pub operands: Range<u32>,
     /// The registers that it destroys, apart from those of its results and temporaries.
     pub clobbers: RegSet,

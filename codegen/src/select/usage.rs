@@ -228,6 +228,9 @@ impl<T: Select> Selector<'_, T> {
     #[inline]
     pub fn cover(&mut self, value: Value) {
         self.state.usage[value.index()].is_covered = true;
+        if self.state.insts[value.index()].op.is_required() {
+            self.covered_access = Some(value);
+        }
     }
 
     /// `value`, or the 32-bit value that it extends with zeros, whose register holds the same bits. Such an

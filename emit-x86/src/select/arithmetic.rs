@@ -30,7 +30,7 @@ impl Patterns<'_, '_> {
     #[inline]
     fn sorted(&self, x: Value, y: Value) -> (Value, Value) {
         let is_constant = |value| self.selector.number(value).is_some();
-        if is_constant(x) || !is_constant(y) && self.is_in_memory(x) { (y, x) } else { (x, y) }
+        if !is_constant(y) && (is_constant(x) || self.is_in_memory(x)) { (y, x) } else { (x, y) }
     }
 
     fn two_address(&mut self, op: TwoAddress, result: Value, x: Value, y: Value, is_commutative: bool) {
