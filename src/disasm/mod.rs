@@ -10,7 +10,7 @@ use std::fmt::{self, Write};
 use springtail_codegen::{CompiledFunction, Relocation, RelocationKind, RelocationTarget, UnwindOp};
 
 use crate::compile::Compilers;
-use crate::ir::{Block, FuncId, Module, SourcePos, text};
+use crate::ir::{Block, FuncId, Module, Op, SourcePos, Value, text};
 use crate::{Arch, Error, Options, Target};
 use decode::Decoder;
 
@@ -63,14 +63,12 @@ impl fmt::Display for Listing<'_> {
         let (mut marks, mut relocations) = (&compiled.marks[..], &compiled.relocations[..]);
         let (mut traps, mut safepoints, mut steps) =
             (&compiled.traps[..], &compiled.safepoints[..], &compiled.unwind[..]);
-        let (mut start, mut block): (u32, Option<Block>) = (0, None);
+        let (mut start, mut block): (u32, _) = (0, None);
+        let mut is_listed = vec![false; function.insts().len()];
+        marks.iter().for_each(|mark| is_listed[mark.inst.index()] = true);
         while (start as usize) < code.len() {
             for mark in take(&mut marks, |mark| mark.offset <= start) {
-                if let Some(home) = function.block_of(mark.inst).filter(|&home| block != Some(home)) {
-                    writeln!(f, "{}:", text::block_label(function, home))?;
-                    block = Some(home);
-                }
-                writeln!(f, "    {}", text::print_inst(module, function, mark.inst))?;
+                self.write_ir(f, mark.inst, &mut block, &mut is_listed)?;
             }
             let next = relocations.first().map(|relocation| (relocation.offset, self.relocation(relocation)));
             let instruction =
@@ -114,6 +112,38 @@ impl fmt::Display for Listing<'_> {
 }
 
 impl Listing<'_> {
+    /// Writes an instruction, after its block's label if that changes, and after the instructions just before
+    /// it that have no code of their own, such as a comparison that was fused with it.
+    fn write_ir(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        inst: Value,
+        block: &mut Option<Block>,
+        is_listed: &mut [bool],
+    ) -> fmt::Result {
+        let function = self.module.function(self.id).expect("it was compiled");
+        let print = |value| text::print_inst(self.module, function, value);
+        let Some(home) = function.block_of(inst) else { return writeln!(f, "    {}", print(inst)) };
+        if block.replace(home) != Some(home) {
+            let params: Vec<_> = function.params(home).iter().map(print).collect();
+            let params = if params.is_empty() { String::new() } else { format!("({})", params.join(", ")) };
+            writeln!(f, "{}{params}:", text::block_label(function, home))?;
+        }
+        let body = function.body(home).range();
+        // The code that only moves the parameters into place stands under the label.
+        if !body.contains(&inst.index()) {
+            return Ok(());
+        }
+        let first = (body.start..inst.index()).rev().take_while(|&index| !is_listed[index]).last();
+        for index in first.unwrap_or(inst.index())..=inst.index() {
+            is_listed[index] = true;
+            if function.insts()[index].op != Op::Result || index == inst.index() {
+                writeln!(f, "    {}", print(Value::new(index)))?;
+            }
+        }
+        Ok(())
+    }
+
     /// What a relocated field refers to, such as `got(@printf)`.
     fn relocation(&self, relocation: &Relocation) -> String {
         use RelocationKind::*;

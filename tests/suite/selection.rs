@@ -197,7 +197,8 @@ fn a_listing_shows_the_ir_roots_traps_symbols_and_unwinding_on_every_target() {
         fn tail @f(%object: ref, %ok: i32) -> ref {
         entry:
             call @collect()
-            br %ok, done, fail
+            %is_small = ult %ok, 10
+            br %is_small, done, fail
         done:
             ret %object
         fail:
@@ -208,7 +209,8 @@ fn a_listing_shows_the_ir_roots_traps_symbols_and_unwinding_on_every_target() {
         let listing = disassemble(&module, &target, Options::default()).unwrap();
         let parts = [
             "fn tail @f",
-            "done:",
+            "entry(%object: ref, %ok: i32):",
+            "%is_small = ult %ok, 10\n    br %is_small",
             "ret %object",
             "got(@collect)",
             "roots: [",
