@@ -22,6 +22,8 @@ mod form;
 mod immediate;
 mod registers;
 mod select;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -1,5 +1,6 @@
 //! The tests of the whole product, as one program so that it links once.
 
+mod arm64;
 mod command_line;
 mod encodings;
 mod generated;
