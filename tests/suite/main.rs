@@ -3,9 +3,13 @@
 mod arm64;
 mod command_line;
 mod encodings;
+mod explicit_frames;
 mod generated;
 mod interpreter;
+mod ir_files;
+mod ir_limits;
 mod machine_code;
+mod operations;
 mod platform;
 mod program;
 mod selection;
