@@ -238,10 +238,11 @@ fn a_failed_build_leaves_the_output_untouched_and_a_good_one_replaces_it() {
     // A limit on the size of files stands in for a disk that fills up.
     let (mut limited, command) = (std::process::Command::new("sh"), build());
     limited
-        .args(["-c", "ulimit -f 0; exec \"$@\" -", "sh"])
+        .args(["-c", "ulimit -f 64; exec \"$@\" -", "sh"])
         .arg(command.get_program())
         .args(command.get_args());
-    feed(&mut limited, ANSWER).fails(70, &["cannot write", "alias.o"]);
+    let large = format!("export data @large = \"{}\"", "x".repeat(100_000));
+    feed(&mut limited, large).fails(70, &["cannot write", "alias.o"]);
     assert_eq!(fs::read_to_string(&output).unwrap(), ANSWER);
 
     feed(build().arg("-"), ANSWER).gives(0, "");

@@ -88,11 +88,15 @@ pub fn define_grow(module: &mut Module, memory: Memory) -> Result<(), Error> {
     let fits = b.ule(pages, spare_pages);
     require(b, fits, done, &[refusal]);
 
+    // Under qemu, `mprotect` fails on an empty range.
+    let old_pages = page_count(b, base);
+    require(b, b.param(0), done, &[old_pages]);
+
     let (end, length) = (b.add(base, size), b.shl(pages, shift));
     let is_open = open(b, end, length)?;
     require(b, is_open, done, &[refusal]);
 
-    let (old_pages, new_size) = (page_count(b, base), b.add(size, length));
+    let new_size = b.add(size, length);
     b.store(size_field(base), new_size);
     b.jump(done, &[old_pages]);
 
