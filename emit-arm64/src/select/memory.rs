@@ -55,14 +55,7 @@ impl Patterns<'_, '_> {
             {
                 (index, shift) = (inner, shift + amount);
             }
-            let (index, extend) = match self.selector.repeatable(index) {
-                Some(Inst { op: Op::Convert(op), args: [narrow, ..], .. })
-                    if self.rep(narrow) == Rep::I32 =>
-                {
-                    (narrow, if op == ConvertOp::Sext { Extend::I32 } else { Extend::U32 })
-                }
-                _ => (index, Extend::Whole),
-            };
+            let (index, extend) = self.index(index);
             self.selector.add(self.source(base));
             self.selector.add(self.source(index));
             Base::Indexed(extend, shift as u8)
@@ -74,6 +67,22 @@ impl Patterns<'_, '_> {
         };
         let is_trapping = access.flags.contains(AccessFlags::TRAPPING);
         self.selector.finish(Form::Access(Access { transfer, base, offset, stores_zero, is_trapping }));
+    }
+
+    /// `index`, as the register to read and its extension. An `i32` has zeros above it already, and many
+    /// processors add a whole register sooner than an extended one.
+    #[inline]
+    fn index(&self, index: Value) -> (Value, Extend) {
+        let Some(Inst { op: Op::Convert(op), args: [narrow, ..], .. }) = self.selector.repeatable(index)
+        else {
+            return (index, Extend::Whole);
+        };
+        match (op, self.selector.inst(narrow).op) {
+            _ if self.rep(narrow) != Rep::I32 => (index, Extend::Whole),
+            (ConvertOp::Sext, _) => (narrow, Extend::I32),
+            (_, Op::Convert(ConvertOp::Wrap)) => (narrow, Extend::U32),
+            _ => (index, Extend::Whole),
+        }
     }
 
     /// An acquiring load never passes a releasing store, so together they are sequentially consistent.

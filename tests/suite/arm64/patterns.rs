@@ -85,9 +85,9 @@ fn an_address_is_one_operand() {
     loads("%r: i64 = load [%p + 0x12340]", "add x17, x0, #0x12, lsl #12 | ldr x0, [x17, #0x340]");
     loads("%r: i64 = load [%p + %i*8]", "ldr x0, [x0, x1, lsl #3]");
     loads("%e: word = sext %n | %r: i64 = load.i32 [%p + %e*4]", "ldrsw x0, [x0, w2, sxtw #2]");
-    loads("%e: word = zext %n | %r: i64 = load [%p + %e] trapping", "ldr x0, [x0, w2, uxtw]");
-    // The decoder leaves out the `uxtw` of an addition.
-    loads("%e: word = zext %n | %r: i64 = load [%p + %e + 8]", "add x16, x0, w2 | ldr x0, [x16, #0x8]");
+    loads("%e: word = zext %n | %r: i64 = load [%p + %e] trapping", "ldr x0, [x0, x2]");
+    loads("%w: i32 = wrap %i | %e: word = zext %w | %r: i64 = load [%p + %e]", "ldr x0, [x0, w1, uxtw]");
+    loads("%e: word = zext %n | %r: i64 = load [%p + %e + 8]", "add x16, x0, x2 | ldr x0, [x16, #0x8]");
     check("(%p: word)", "store [%p + 8], 0:f64 | ret", "str xzr, [x0, #0x8]");
 }
 
