@@ -76,12 +76,14 @@ impl Patterns<'_, '_> {
         self.instruction(flags.choose(word), result, [self.or_zero(yes), no]);
     }
 
-    /// An overflow operation whose flag, if anything wants it, goes in a register.
-    pub(super) fn overflow_with_flag(&mut self, owner: Value) {
+    /// An overflow operation, whose flag also goes in a register if anything wants it there. Even a flag with
+    /// one use may be wanted, by a select that repeats that use.
+    pub(super) fn overflow_with_flag(&mut self, owner: Value) -> Flags {
         let (flags, flag) = (self.overflow(owner), Value::new(owner.index() + 1));
         if self.selector.is_needed(flag) {
             self.set(flag, flags);
         }
+        flags
     }
 
     /// Makes `result` 1 if `flags` hold, and else 0.
@@ -147,7 +149,7 @@ impl Patterns<'_, '_> {
             }
             Question::Overflowed(owner) => {
                 self.selector.cover(owner);
-                self.overflow(owner)
+                self.overflow_with_flag(owner)
             }
         }
     }

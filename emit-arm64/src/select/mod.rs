@@ -44,7 +44,7 @@ impl Patterns<'_, '_> {
             Op::Unary(op) => self.unary(op, rep, value, x),
             Op::Binary(op) if rep.is_float() => self.float_binary(op, rep, value, x, y),
             Op::Binary(op) => self.binary(op, rep, value, x, y),
-            Op::Overflow(_) => self.overflow_with_flag(value),
+            Op::Overflow(_) => _ = self.overflow_with_flag(value),
             Op::Compare(condition) => self.compare_to_value(condition, value, x, y),
             Op::Convert(op) => self.convert(op, value, x),
             Op::TagBits(mask) => {

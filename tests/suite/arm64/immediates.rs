@@ -267,3 +267,19 @@ fn float_constants() {
         }
     });
 }
+
+/// The comparison reads the processor's flags, while the select repeats it and so wants the flag's value.
+#[test]
+fn an_overflow_flag_behind_a_shared_comparison() {
+    sweep(|sweep| {
+        for (&op, (ty, _)) in OverflowOp::ALL.iter().flat_map(|op| INTEGERS.map(|ty| (op, ty))) {
+            sweep.case(format!("{op:?}"), ty, |b, x, y| {
+                let (zero, two, four) = (b.i32(0), b.i32(2), b.i32(4));
+                let (_, overflowed) = b.overflow(op, x, y);
+                let fits = b.eq(overflowed, zero);
+                let chosen = b.select(fits, two, four);
+                b.add(chosen, fits)
+            });
+        }
+    });
+}
