@@ -10,7 +10,7 @@ use std::fmt::{self, Write};
 use springtail_codegen::{CompiledFunction, Relocation, RelocationKind, RelocationTarget, UnwindOp};
 
 use crate::compile::Compilers;
-use crate::ir::{Block, FuncId, Module, Op, SourcePos, Value, text};
+use crate::ir::{Block, FuncId, Module, Op, Run, SourcePos, Value, text};
 use crate::{Arch, Error, Options, Target};
 use decode::Decoder;
 
@@ -135,13 +135,10 @@ impl Listing<'_> {
             return Ok(());
         }
         let first = (body.start..inst.index()).rev().take_while(|&index| !is_listed[index]).last();
-        for index in first.unwrap_or(inst.index())..=inst.index() {
-            is_listed[index] = true;
-            if function.insts()[index].op != Op::Result || index == inst.index() {
-                writeln!(f, "    {}", print(Value::new(index)))?;
-            }
-        }
-        Ok(())
+        let folded = Run::<Value>::new(first.unwrap_or(inst.index())..inst.index());
+        is_listed[folded.range()].fill(true);
+        let folded = folded.iter().filter(|&value| function.inst(value).op != Op::Result);
+        folded.chain([inst]).try_for_each(|value| writeln!(f, "    {}", print(value)))
     }
 
     /// What a relocated field refers to, such as `got(@printf)`.
