@@ -5,8 +5,6 @@
 //! block then gets an interval that holds the intervals of the blocks it dominates, so a query is one
 //! comparison. The code generator's own analysis shares nothing with this one.
 
-use std::iter;
-
 use crate::{Block, Function, Groups, Value};
 
 const NONE: u32 = u32::MAX;
@@ -39,6 +37,8 @@ pub(super) struct Dominance {
     nodes: Vec<Node>,
     /// Each block's node, or `NONE` if it is unreachable.
     numbers: Vec<u32>,
+    /// The first edge out of each block. Finding it by the block's terminator would miss the cache.
+    first_edges: Vec<u32>,
     predecessors: Groups<Block>,
     unvisited: Vec<(Block, u32)>,
     path: Vec<u32>,
@@ -77,6 +77,11 @@ impl Dominance {
         self.nodes.clear();
         self.numbers.clear();
         self.numbers.resize(function.blocks().len(), NONE);
+        self.first_edges.clear();
+        self.first_edges.resize(function.blocks().len(), function.edges().len() as u32);
+        for (index, edge) in function.edges().iter().enumerate().rev() {
+            self.first_edges[edge.from.index()] = index as u32;
+        }
         self.unvisited.push((Block::ENTRY, 0));
         while let Some((block, parent)) = self.unvisited.pop() {
             if self.is_reachable(block) {
@@ -94,8 +99,8 @@ impl Dominance {
                 first_waiting: NONE,
                 next_waiting: NONE,
             });
-            let edges = &function.edges()[function.successors(block).range()];
-            self.unvisited.extend(edges.iter().map(|edge| edge.to).zip(iter::repeat(number)));
+            let edges = function.edges()[self.first_edges[block.index()] as usize..].iter();
+            self.unvisited.extend(edges.take_while(|edge| edge.from == block).map(|edge| (edge.to, number)));
         }
     }
 
