@@ -50,6 +50,10 @@ trait Native {
 #[repr(transparent)]
 struct Ref(isize);
 
+/// An `i32` result with rubbish above it, which the 64-bit conventions allow.
+#[repr(transparent)]
+struct Dirty(u64);
+
 macro_rules! natives {
     ($($native:ty: $ty:ident, $from:expr, $into:expr;)*) => {$(
         impl Native for $native {
@@ -71,6 +75,7 @@ natives! {
     i64: I64, u64::cast_signed, i64::cast_unsigned;
     isize: Word, usize::cast_signed, |word| word;
     Ref: Ref, Ref, |Ref(bits)| bits;
+    Dirty: I32, |bits: u64| Dirty(bits | 0xdead_beef << 32), |Dirty(bits)| bits;
     f32: F32, f32::from_bits, f32::to_bits;
     f64: F64, f64::from_bits, f64::to_bits;
 }
@@ -100,6 +105,7 @@ imports! {
     [nogc] digest(pointer: isize, length: isize) -> i32;
     [nogc noreturn] stop(a: i32, b: f64);
     [nogc] mix_nothing() -> f64;
+    [nogc] mix_half(a: i32) -> Dirty;
     [nogc] mix_word(a: isize) -> isize;
     [nogc] note(a: f32, b: i64, c: Ref);
     [nogc preserve_all] mix_rarely(a: i32, b: f64) -> i64;

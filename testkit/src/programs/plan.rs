@@ -6,7 +6,7 @@
 use quickcheck::{Arbitrary, Gen};
 use springtail_ir::{CallConv, Type};
 
-use crate::random::Random;
+use crate::random::{Random, mix};
 
 /// The outline of a program. [`Plan::module`] writes it out.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +31,7 @@ pub(super) struct FunctionPlan {
     pub nogc: bool,
     pub preserve_all: bool,
     pub has_checksum: bool,
+    pub has_positions: bool,
     pub params: Vec<Place>,
     pub result_list: usize,
     pub variables: Vec<Place>,
@@ -162,7 +163,7 @@ const ACTIONS: &[(Action, usize)] = &[
 impl Arbitrary for Plan {
     fn arbitrary(source: &mut Gen) -> Plan {
         // Bytes, because quickcheck favours a few extreme values of each integer type.
-        Plan::from_seed((0..32).fold(0, |seed, _| crate::random::mix(seed, u8::arbitrary(source).into())))
+        Plan::from_seed((0..32).fold(0, |seed, _| mix(seed, u8::arbitrary(source).into())))
     }
 
     fn shrink(&self) -> Box<dyn Iterator<Item = Plan>> {
@@ -178,6 +179,16 @@ impl Plan {
         let result_lists = (0..drawing.random.between(1, 2)).map(|_| drawing.results()).collect::<Vec<_>>();
         let count = drawing.random.pick(&[1, 2, 3, 3, 4, 5, 7]);
         let mut functions: Vec<_> = (0..count).map(|_| drawing.function(result_lists.len())).collect();
+
+        // A tail call to a function with the caller's own parameters in another order makes cycles of moves.
+        for index in 2..count {
+            if drawing.random.chance(40) {
+                let (before, salt) = (functions[index - 1].clone(), drawing.random.bits());
+                let function = &mut functions[index];
+                (function.params, function.result_list) = (before.params, before.result_list);
+                function.params.sort_by_key(|place| mix(salt, place.id));
+            }
+        }
 
         let mut calls = Vec::new();
         for callee in &functions[1..] {
@@ -243,6 +254,7 @@ impl Drawing {
             nogc: self.random.chance(15),
             preserve_all: self.random.chance(12),
             has_checksum: self.random.chance(92),
+            has_positions: self.random.chance(20),
             params: self.places(&[2, 5, 10, 20, 20]),
             result_list: self.random.below(result_lists),
             variables: self.places(&[0, 2, 5, 16]),

@@ -114,6 +114,7 @@ impl FunctionPlan {
 
     fn simplify_details(&mut self, changes: &mut Changes) {
         changes.clear(&mut self.has_checksum);
+        changes.clear(&mut self.has_positions);
         changes.thin(&mut self.slots);
         changes.thin(&mut self.variables);
         changes.thin(&mut self.params);

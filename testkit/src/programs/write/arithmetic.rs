@@ -112,29 +112,34 @@ impl Writer<'_> {
 
     /// An `i32` to branch or select on. It is usually made for that one use, so that it can be fused.
     pub(super) fn condition(&mut self) -> Value {
-        let condition = self.apart(Self::plain_condition);
+        let plain = self.apart(Self::plain_condition);
         let condition = self.apart(|w| match w.random.below(16) {
             0 | 1 => {
                 let (truth, op) =
                     (w.b.i32(w.random.below(2) as i32), w.random.pick(&[Condition::Eq, Condition::Ne]));
-                w.b.compare(op, condition, truth)
+                w.b.compare(op, plain, truth)
             }
             2 => {
                 let one = w.b.i32(1);
-                w.b.xor(condition, one)
+                w.b.xor(plain, one)
             }
             3 => {
                 let other = w.plain_condition();
-                w.b.binary(w.random.pick(&[BinaryOp::And, BinaryOp::Or]), condition, other)
+                w.b.binary(w.random.pick(&[BinaryOp::And, BinaryOp::Or]), plain, other)
             }
-            4 | 5 => {
-                w.define_number(condition);
-                condition
-            }
-            _ => condition,
+            _ => plain,
         });
+        for shared in [plain, condition] {
+            self.apart(|w| w.random.chance(12).then(|| w.define_number(shared)));
+        }
         self.interfere();
         condition
+    }
+
+    /// A number to test, often straight from memory.
+    fn tested(&mut self, types: TypeSet) -> Value {
+        let ty = self.some_type(types);
+        self.apart(|w| if w.random.chance(30) { w.loaded(ty) } else { w.number(ty) })
     }
 
     fn plain_condition(&mut self) -> Value {
@@ -143,8 +148,8 @@ impl Writer<'_> {
             2..=4 => self.overflow_flag(),
             5 | 6 => {
                 // A test of some bits, or of what an operation leaves in the flags.
-                let x = self.any_number(TypeSet::INT);
-                let (ty, bit) = (self.ty(x), 1 << self.random.below(64));
+                let x = self.tested(TypeSet::INT);
+                let (ty, bit) = (self.ty(x), 1 << self.random.pick(&[0, 3, 7, 8, 15, 16, 31, 32, 45, 63]));
                 let y = if self.random.chance(40) { self.integer(ty, bit) } else { self.partner(x) };
                 let result = if self.random.chance(60) { self.b.and(x, y) } else { self.operate(x, y) };
                 if self.random.chance(25) {
@@ -159,12 +164,12 @@ impl Writer<'_> {
             }
             7 if self.scope.iter().any(|known| known.kind.ty() == Type::Ref) => self.reference_condition(),
             8 => {
-                let x = self.any_number(TypeSet::NUMBER);
+                let x = self.tested(TypeSet::NUMBER);
                 let zero = self.integer(self.ty(x), 0);
                 self.compare_numbers(x, zero)
             }
             _ => {
-                let x = self.any_number(TypeSet::NUMBER);
+                let x = self.tested(TypeSet::NUMBER);
                 let y = self.partner(x);
                 self.compare_numbers(x, y)
             }
@@ -218,7 +223,7 @@ impl Writer<'_> {
                 let limit = w.random.pick(&[4, 5, 66]);
                 let count = w.random.below(limit) as i64;
                 let count = w.integer(ty, count);
-                w.b.binary(w.random.pick(&[Shl, Shl, UShr, SShr, Rotr]), x, count)
+                w.b.binary(w.random.pick(&[Shl, Shl, UShr, SShr, Rotl, Rotr]), x, count)
             }
             4 if ty != Type::I32 => {
                 let narrow = w.number(Type::I32);

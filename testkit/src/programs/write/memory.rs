@@ -202,9 +202,15 @@ impl Writer<'_> {
         self.b.store(address, value);
     }
 
+    pub(super) fn loaded(&mut self, ty: Type) -> Value {
+        let address = self.address();
+        let address = self.sized(address, ty);
+        self.load_from(ty, address)
+    }
+
     pub(super) fn load(&mut self) {
-        let (ty, address) = self.typed_address();
-        let value = self.load_from(ty, address);
+        let ty = self.some_type(TypeSet::NUMBER);
+        let value = self.loaded(ty);
         self.define_number(value);
     }
 
@@ -213,10 +219,7 @@ impl Writer<'_> {
         let value = self.apart(|w| match w.random.below(8) {
             0 | 1 => w.constant(ty),
             2 if ty == Type::I32 => w.condition(),
-            3 => {
-                let source = w.address();
-                w.load_from(ty, source)
-            }
+            3 => w.loaded(ty),
             _ => w.number(ty),
         });
         self.store_to(address, value);

@@ -16,7 +16,8 @@ mod references;
 use std::collections::HashSet;
 
 use springtail_ir::{
-    CallConv, Data, FuncId, FunctionBuilder, Linkage, Module, Signature, Slot, Type, Value, Variable,
+    CallConv, Data, FuncId, FunctionBuilder, Linkage, Module, Signature, Slot, SourcePos, Type, Value,
+    Variable,
 };
 
 use super::plan::{Action, FunctionPlan, Kind, Place, Plan, Step};
@@ -136,6 +137,10 @@ impl Writer<'_> {
     fn step(&mut self, step: Step) {
         self.random = Random(step.seed);
         self.depth_left = if step.is_mixed { 2 } else { 0 };
+        if self.function.has_positions {
+            let (file, line) = (self.b.module().file("source"), 1 + step.seed as u32 % 999);
+            self.b.set_position(Some(SourcePos { file, line, column: line % 7 }));
+        }
         self.act(step.action);
     }
 

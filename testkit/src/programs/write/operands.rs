@@ -224,6 +224,10 @@ impl Writer<'_> {
             Type::F32 => self.b.convert(ConvertOp::Bitcast, Type::I32, number),
             Type::F64 => self.b.convert(ConvertOp::Bitcast, Type::I64, number),
             Type::Word => self.b.convert(ConvertOp::Zext, Type::I64, number),
+            // This shows whether rubbish lies above it in its register.
+            Type::I32 if (known.id >> 32).is_multiple_of(3) => {
+                self.b.convert(ConvertOp::Zext, Type::I64, number)
+            }
             _ => number,
         };
         let halves = if self.ty(bits) == Type::I64 {
