@@ -8,7 +8,7 @@
 //! A program starts at `@main() -> i32`. It folds what it computes into `@sum`, writes `@memory`, and calls
 //! the [`IMPORTS`], which log their arguments and run a moving collector. All of that is its [`Outcome`].
 //! No address, no unset byte and no computed NaN's bits reach the outcome, so it depends on nothing but the
-//! word size. [`reference`] finds it with the interpreter, in simulated memory.
+//! word size. [`reference()`] finds it with the interpreter, in simulated memory.
 
 mod heap;
 mod imports;

@@ -71,7 +71,7 @@ impl<'m> Sandbox<'m> {
         &self.world
     }
 
-    /// Runs `@main`, as [`reference`] does.
+    /// Runs `@main`, as [`reference()`] does.
     pub fn run_main(&mut self) -> Result<Outcome, Stop> {
         let mut interpreter = Interpreter::new(self.module, self.word)?;
         interpreter.set_step_limit(MOST_STEPS);
