@@ -30,6 +30,8 @@ pub struct BlockInfo {
     pub is_header: bool,
     /// The header of the innermost loop around it. For a header, that is the loop around its own.
     pub parent: Option<Block>,
+    /// For a header, the greatest rank in its loop.
+    pub last_rank: u32,
     depth: u32,
     /// When the search entered and left it, counting from 1.
     entered: u32,
@@ -184,6 +186,14 @@ impl Cfg {
                         self.worklist.push(source);
                     }
                 }
+            }
+        }
+        for &block in self.order.iter().rev() {
+            let info = &mut self.blocks[block.index()];
+            info.last_rank = info.last_rank.max(info.rank);
+            if let BlockInfo { parent: Some(header), last_rank, .. } = *info {
+                let around = &mut self.blocks[header.index()].last_rank;
+                *around = last_rank.max(*around);
             }
         }
         for &block in &self.order {

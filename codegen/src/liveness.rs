@@ -8,6 +8,10 @@
 //! an interpreter's loop, some case of the switch is about to use every value. So a value's [`Outlook`] is
 //! instead the chance that it is used soon, averaged over the edges. It is only a forecast, so one
 //! backward pass, with a guess for each retreating edge, stands in for a fixed point.
+//!
+//! Most of the live sets of a large function would be values that are carried far and seldom used, and that
+//! would be in memory anyway. Such a *resident* is left out of them: it is stored where it is defined, and
+//! each block that uses it loads it afresh. A `ref` is never one, since roots must be exact.
 
 use std::ops::Range;
 
@@ -21,6 +25,10 @@ use crate::{Reg, refill};
 const HORIZON: f32 = 100.0;
 /// The chance assumed, at a retreating edge, for what the loop uses.
 const GUESS: f32 = 0.5;
+/// A value is resident if it lives across more than this many blocks for each use, and as many again.
+const BLOCKS_PER_USE: usize = 12;
+/// How many loops around a use are looked at to judge that.
+const LOOPS_SEEN: usize = 4;
 /// Keeps chances clear of the slow denormal range.
 const LEAST_CHANCE: f32 = 1e-15;
 
@@ -57,6 +65,8 @@ pub struct Forecast {
     pub wish: Option<Reg>,
     /// Its block, if it is not a constant.
     pub block: Block,
+    /// Whether it is in no live set, and lives in its slot instead.
+    pub is_resident: bool,
 }
 
 /// The load on a loop, with the loops inside it.
@@ -126,12 +136,19 @@ pub struct Liveness {
     sorted_uses: Groups<(Value, Block)>,
     found: Vec<(Block, Value)>,
     stamps: Vec<Stamps>,
+    residents: Vec<Value>,
 }
 
 impl Liveness {
     pub fn compute(&mut self, function: &Function, cfg: &Cfg, selection: &mut Selection) {
         let values = selection.values.len();
-        let forecast = Forecast { calls_crossed: 0.0, like: Value::NONE, wish: None, block: Block::ENTRY };
+        let forecast = Forecast {
+            calls_crossed: 0.0,
+            like: Value::NONE,
+            wish: None,
+            block: Block::ENTRY,
+            is_resident: false,
+        };
         refill(&mut self.forecasts, values, forecast);
         refill(&mut self.params, values, Outlook::DEAD);
         refill(&mut self.tracks, values, Track::LIVE_OUT);
@@ -174,6 +191,11 @@ impl Liveness {
         &self.forecasts[value.index()]
     }
 
+    /// The values that must be stored at their definitions, and keep their slots from there on.
+    pub fn residents(&self) -> &[Value] {
+        &self.residents
+    }
+
     #[inline]
     pub fn load(&self, header: Block) -> LoopLoad {
         self.loops[header.index()]
@@ -208,12 +230,19 @@ impl Liveness {
     fn find_live_ins(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
         refill(&mut self.stamps, function.blocks().len(), Stamps::NONE);
         self.found.clear();
+        self.residents.clear();
         self.sorted_uses
             .fill(selection.values.len(), self.uses.iter().map(|&usage| (usage.0.index(), usage)));
         for uses in self.sorted_uses.items().chunk_by(|a, b| a.0 == b.0) {
             let value = uses[0].0;
             let (origin, stamps, first) =
                 (self.forecasts[value.index()].block, &mut self.stamps[..], self.found.len());
+            let is_param = origin != Block::ENTRY && function.params(origin).range().contains(&value.index());
+            if !is_param && !selection.value(value).is_root && is_seldom_used(cfg, origin, uses) {
+                self.forecasts[value.index()].is_resident = true;
+                self.residents.push(value);
+                continue;
+            }
             stamps[origin.index()].live = value;
             for &(_, block) in uses {
                 if std::mem::replace(&mut stamps[block.index()].live, value) != value {
@@ -316,6 +345,8 @@ impl Liveness {
                         live[operand.class as usize] -= 1;
                         result = result.present().unwrap_or(operand.value);
                     }
+                } else if operand.role == Role::Def && forecasts[operand.value.index()].is_resident {
+                    operand.next = NextUse::beyond(0.0);
                 }
             }
             calls += u32::from(matches!(node.kind, NodeKind::Call(_)));
@@ -386,4 +417,27 @@ impl Liveness {
             load = *total;
         }
     }
+}
+
+/// Whether a value defined in `origin` lives across many blocks for each of its uses. A use in a small loop
+/// counts against it however long it lives.
+fn is_seldom_used(cfg: &Cfg, origin: Block, uses: &[(Value, Block)]) -> bool {
+    let (first, least) = (cfg.block(origin).rank, BLOCKS_PER_USE * (uses.len() + 1));
+    if cfg.order.len() - first as usize <= least {
+        return false;
+    }
+    let mut last = first;
+    for &(_, block) in uses {
+        last = last.max(cfg.block(block).rank);
+        let loops = std::iter::successors(cfg.innermost_loop(block), |&header| cfg.block(header).parent);
+        for header in
+            loops.take(LOOPS_SEEN).map(|header| cfg.block(header)).filter(|header| header.rank > first)
+        {
+            if (header.last_rank - header.rank) as usize <= 2 * BLOCKS_PER_USE {
+                return false;
+            }
+            last = last.max(header.last_rank);
+        }
+    }
+    (last - first) as usize > least
 }

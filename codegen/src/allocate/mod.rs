@@ -150,6 +150,9 @@ impl Allocator {
         refill(&mut self.boundaries, blocks, [0..0, 0..0]);
         refill(&mut self.loop_registers, blocks, RegSet::EMPTY);
         refill(&mut self.spills, values, Spills::default());
+        for resident in liveness.residents() {
+            self.spills[resident.index()] = Spills { has_slot: true, count: 1, frequency: f32::INFINITY };
+        }
         refill(&mut self.favourites, values, None);
         refill(&mut self.call_roots, selection.calls.len(), 0..0);
 

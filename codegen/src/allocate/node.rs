@@ -155,7 +155,8 @@ impl Walk<'_> {
                 continue;
             }
             if let Location::Reg(reg) = location {
-                self.state.registers.assign(Held { reg, value, is_dirty: true }, next);
+                let is_dirty = !self.liveness.forecast(value).is_resident;
+                self.state.registers.assign(Held { reg, value, is_dirty }, next);
                 self.set_example(value, reg);
             } else {
                 self.state.spills[value.index()].has_slot = true;

@@ -111,6 +111,10 @@ impl Slots {
                 }
             }
         }
+        // A definition comes before every block that it reaches without passing it again.
+        for number in context.liveness.residents().iter().filter_map(|value| self.numbers[value.index()]) {
+            self.families[number as usize].end = u32::MAX;
+        }
         self.ranges.extend(self.families.iter().map(|family| (family.head, (family.latest, family.end))));
     }
 
