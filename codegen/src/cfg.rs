@@ -224,10 +224,14 @@ impl Cfg {
             _ => false,
         };
         for &block in &self.order[1..] {
-            let sources = self.sources(block).iter().copied();
+            let mut sources = self.sources(block).iter().filter(|&&from| self.is_forward(from, block));
+            // A rare call that every path makes says nothing about what follows it.
+            let is_chosen = || self.sources(block).iter().all(|&from| function.successors(from).len() > 1);
+            let body = &function.insts()[function.body(block).range()];
             let is_cold = function.is_cold(block)
-                || sources.filter(|&from| self.is_forward(from, block)).all(|from| self.block(from).is_cold)
-                || function.insts()[function.body(block).range()].iter().any(|inst| is_rare(&inst.op));
+                || sources.all(|&from| self.block(from).is_cold)
+                || body.iter().any(|inst| is_rare(&inst.op))
+                    && (is_chosen() || function.successors(block).is_empty());
             self.blocks[block.index()].is_cold = is_cold;
         }
     }

@@ -63,8 +63,6 @@ pub struct Forecast {
     pub like: Value,
     /// A register that some node wants it in.
     pub wish: Option<Reg>,
-    /// Its block, if it is not a constant.
-    pub block: Block,
     /// Whether it is in no live set, and lives in its slot instead.
     pub is_resident: bool,
 }
@@ -87,6 +85,8 @@ struct Track {
     soon: f32,
     before_call: f32,
     next_node: u32,
+    /// The use after that, for a node that reads the value twice.
+    after_next: NextUse,
     /// How many of the block's calls come after its last use, and at or after its next use.
     calls_after_last: u32,
     calls_from_next: u32,
@@ -98,6 +98,7 @@ impl Track {
         soon: 0.0,
         before_call: 0.0,
         next_node: u32::MAX,
+        after_next: NextUse::NEVER,
         calls_after_last: 0,
         calls_from_next: 0,
     };
@@ -132,7 +133,6 @@ pub struct Liveness {
     tracks: Vec<Track>,
     scan: u32,
     /// The uses of values outside their own blocks.
-    uses: Vec<(Value, Block)>,
     sorted_uses: Groups<(Value, Block)>,
     found: Vec<(Block, Value)>,
     stamps: Vec<Stamps>,
@@ -142,23 +142,16 @@ pub struct Liveness {
 impl Liveness {
     pub fn compute(&mut self, function: &Function, cfg: &Cfg, selection: &mut Selection) {
         let values = selection.values.len();
-        let forecast = Forecast {
-            calls_crossed: 0.0,
-            like: Value::NONE,
-            wish: None,
-            block: Block::ENTRY,
-            is_resident: false,
-        };
+        let forecast = Forecast { calls_crossed: 0.0, like: Value::NONE, wish: None, is_resident: false };
         refill(&mut self.forecasts, values, forecast);
         refill(&mut self.params, values, Outlook::DEAD);
         refill(&mut self.tracks, values, Track::LIVE_OUT);
         refill(&mut self.loops, function.blocks().len(), LoopLoad::default());
         self.scan = 0;
 
-        self.collect_uses(function, cfg, selection);
         self.find_live_ins(function, cfg, selection);
         if cfg.has_loops {
-            self.guess_at_headers(function, cfg);
+            self.guess_at_headers(function, cfg, selection);
         }
         for &block in cfg.order.iter().rev() {
             self.scan_block(function, cfg, selection, block);
@@ -201,42 +194,16 @@ impl Liveness {
         self.loops[header.index()]
     }
 
-    fn collect_uses(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
-        self.uses.clear();
-        for &block in &cfg.order {
-            for param in function.params(block).iter() {
-                self.forecasts[param.index()].block = block;
-            }
-            let mut note_use = |forecasts: &[Forecast], value: Value| {
-                if forecasts[value.index()].block != block && !selection.value(value).is_constant {
-                    self.uses.push((value, block));
-                }
-            };
-            for node in &selection.nodes[selection.nodes_of(block)] {
-                for operand in &selection.operands[widen(&node.operands)] {
-                    match operand.role {
-                        Role::Temp => {}
-                        Role::Def => self.forecasts[operand.value.index()].block = block,
-                        _ => note_use(&self.forecasts, operand.value),
-                    }
-                }
-            }
-            for edge in function.successors(block).iter() {
-                selection.bindings(edge).iter().for_each(|&(_, arg)| note_use(&self.forecasts, arg));
-            }
-        }
-    }
-
     fn find_live_ins(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
         refill(&mut self.stamps, function.blocks().len(), Stamps::NONE);
         self.found.clear();
         self.residents.clear();
         self.sorted_uses
-            .fill(selection.values.len(), self.uses.iter().map(|&usage| (usage.0.index(), usage)));
+            .fill(selection.values.len(), selection.far_uses.iter().map(|&usage| (usage.0.index(), usage)));
         for uses in self.sorted_uses.items().chunk_by(|a, b| a.0 == b.0) {
             let value = uses[0].0;
             let (origin, stamps, first) =
-                (self.forecasts[value.index()].block, &mut self.stamps[..], self.found.len());
+                (selection.value(value).block, &mut self.stamps[..], self.found.len());
             let is_param = origin != Block::ENTRY && function.params(origin).range().contains(&value.index());
             if !is_param && !selection.value(value).is_root && is_seldom_used(cfg, origin, uses) {
                 self.forecasts[value.index()].is_resident = true;
@@ -273,10 +240,10 @@ impl Liveness {
 
     /// Marks what each loop uses, and guesses its outlook for the retreating edges, which the scan meets
     /// before the header.
-    fn guess_at_headers(&mut self, function: &Function, cfg: &Cfg) {
+    fn guess_at_headers(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
         let guess = Outlook { next: NextUse::beyond(GUESS), soon: GUESS, before_call: GUESS };
         for &(value, block) in self.sorted_uses.items() {
-            let origin = self.forecasts[value.index()].block;
+            let origin = selection.value(value).block;
             let mut around = cfg.innermost_loop(block).filter(|_| !cfg.block(block).is_cold);
             while let Some(header) = around.filter(|&header| cfg.is_forward(origin, header))
                 && std::mem::replace(&mut self.stamps[header.index()].used_in_loop, value) != value
@@ -334,35 +301,36 @@ impl Liveness {
         for index in nodes.rev() {
             let node = &selection.nodes[index];
             let operands = &mut selection.operands[widen(&node.operands)];
-            let mut result = Value::NONE;
-            for operand in operands.iter_mut().filter(|operand| operand.role != Role::Temp) {
-                let track = &tracks[operand.value.index()];
-                if track.scan == scan {
-                    operand.next = track.next();
-                    if operand.role == Role::Def {
-                        let crossed = info.frequency * (calls - track.calls_after_last) as f32;
-                        forecasts[operand.value.index()].calls_crossed += crossed;
+            let (calls_after, mut result) = (calls, Value::NONE);
+            calls += u32::from(matches!(node.kind, NodeKind::Call(_)));
+            for operand in operands {
+                let Some(track) = tracks.get_mut(operand.value.index()) else { continue };
+                let forecast = &mut forecasts[operand.value.index()];
+                if operand.role == Role::Def {
+                    if track.scan == scan {
+                        operand.next = track.next();
+                        forecast.calls_crossed +=
+                            info.frequency * (calls_after - track.calls_after_last) as f32;
                         live[operand.class as usize] -= 1;
                         result = result.present().unwrap_or(operand.value);
+                    } else if forecast.is_resident {
+                        operand.next = NextUse::beyond(0.0);
                     }
-                } else if operand.role == Role::Def && forecasts[operand.value.index()].is_resident {
-                    operand.next = NextUse::beyond(0.0);
+                    continue;
                 }
-            }
-            calls += u32::from(matches!(node.kind, NodeKind::Call(_)));
-            for operand in operands.iter().filter(|operand| operand.is_read()) {
-                let track = &mut tracks[operand.value.index()];
                 if track.scan != scan {
-                    (track.scan, track.calls_after_last) = (scan, calls);
+                    *track = Track { scan, calls_after_last: calls, ..Track::LIVE_OUT };
                     live[operand.class as usize] +=
                         i32::from(!selection.values[operand.value.index()].is_constant);
-                    let forecast = &mut forecasts[operand.value.index()];
                     if let Some(reg) = operand.allowed.only().filter(|_| !info.is_cold) {
                         forecast.wish = Some(reg);
                     } else if operand.role == Role::Tied && forecast.like == Value::NONE {
                         forecast.like = result;
                     }
+                } else if track.next_node != index as u32 {
+                    track.after_next = track.next();
                 }
+                operand.next = track.after_next;
                 (track.next_node, track.calls_from_next) = (index as u32, calls);
             }
             peak = [peak[0].max(live[0]), peak[1].max(live[1])];

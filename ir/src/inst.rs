@@ -300,8 +300,8 @@ pub struct AccessFlags(u8);
 impl AccessFlags {
     /// No mark: the address is good whenever the access runs, and it is never speculated.
     pub const NONE: AccessFlags = AccessFlags(0);
-    /// The access may fault. It is never dropped or reordered with an effect, and it has an entry in the
-    /// trap table.
+    /// The access may fault. It is never dropped, reordered with an effect or moved after a later load,
+    /// and it has an entry in the trap table.
     pub const TRAPPING: AccessFlags = AccessFlags(1);
     /// The memory does not change while the function runs. For loads only.
     pub const READONLY: AccessFlags = AccessFlags(2);

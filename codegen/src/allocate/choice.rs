@@ -3,7 +3,7 @@
 use springtail_ir::Value;
 
 use super::registers::Held;
-use super::{Move, Step, Walk};
+use super::{Birth, Move, Step, Walk};
 use crate::select::Location;
 use crate::{Reg, RegSet};
 
@@ -115,9 +115,11 @@ impl Walk<'_> {
         }
     }
 
-    /// Notes that `value` is defined in `reg`, so that the other arguments of its parameter follow it.
+    /// Notes that `value` is defined in `reg` before the next step. The other arguments of its parameter
+    /// will try to follow it there.
     #[inline]
-    pub(super) fn set_example(&mut self, value: Value, reg: Reg) {
+    pub(super) fn note_birth(&mut self, value: Value, reg: Reg) {
+        self.state.births.push(Birth { step: self.state.steps.len() as u32, value, reg });
         if let Some(like) = self.liveness.forecast(value).like.present() {
             self.state.favourites[like.index()].get_or_insert(reg);
         }

@@ -267,7 +267,7 @@ impl Walk<'_> {
         self.state.touched |= reg;
         self.state.favourites[value.index()] = Some(reg);
         if candidate.is_param {
-            self.set_example(value, reg);
+            self.note_birth(value, reg);
         }
     }
 }

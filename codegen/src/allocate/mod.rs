@@ -62,10 +62,20 @@ impl Move {
     }
 }
 
+/// A value's definition in a register, just before a step.
+#[derive(Clone, Copy, Debug)]
+struct Birth {
+    step: u32,
+    value: Value,
+    reg: Reg,
+}
+
 /// The stores proposed for one value.
 #[derive(Clone, Copy, Debug, Default)]
 struct Spills {
     has_slot: bool,
+    /// Whether one store at its definition stands in for them all.
+    is_stored_at_birth: bool,
     count: u32,
     frequency: f32,
 }
@@ -77,6 +87,7 @@ pub struct Allocator {
     roots: Roots,
     steps: Vec<Step>,
     moves: Vec<Move>,
+    births: Vec<Birth>,
     block_steps: Vec<Range<u32>>,
     edge_steps: Vec<Range<u32>>,
     /// What the registers hold at the start of each merge and at the end of each block, as parts of `held`.
@@ -140,6 +151,7 @@ impl Allocator {
         self.roots.reset(if selection.has_roots { values } else { 0 });
         self.steps.clear();
         self.moves.clear();
+        self.births.clear();
         self.held.clear();
         self.root_values.clear();
         self.slot_pairs.clear();
@@ -151,7 +163,8 @@ impl Allocator {
         refill(&mut self.loop_registers, blocks, RegSet::EMPTY);
         refill(&mut self.spills, values, Spills::default());
         for resident in liveness.residents() {
-            self.spills[resident.index()] = Spills { has_slot: true, count: 1, frequency: f32::INFINITY };
+            self.spills[resident.index()] =
+                Spills { has_slot: true, count: 1, frequency: f32::INFINITY, is_stored_at_birth: true };
         }
         refill(&mut self.favourites, values, None);
         refill(&mut self.call_roots, selection.calls.len(), 0..0);
@@ -232,8 +245,8 @@ impl Walk<'_> {
     /// Proposes to store `value` from `reg` here.
     fn propose_spill(&mut self, value: Value, reg: Reg) {
         let spills = &mut self.state.spills[value.index()];
-        *spills =
-            Spills { has_slot: true, count: spills.count + 1, frequency: spills.frequency + self.frequency };
+        (spills.has_slot, spills.count) = (true, spills.count + 1);
+        spills.frequency += self.frequency;
         self.state.steps.push(Step::Spill(value, reg));
     }
 

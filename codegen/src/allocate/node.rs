@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::choice::Taste;
 use super::registers::Held;
 use super::{Step, Walk};
-use crate::select::{Location, NextUse, NodeKind, Operand, Role};
+use crate::select::{Location, NextUse, Node, NodeKind, Operand, Role};
 use crate::{Reg, RegSet};
 
 /// A value that a node can read from its slot is loaded anyway if it is this likely to be wanted again.
@@ -13,57 +13,96 @@ const WORTH_LOADING: f32 = 0.5;
 /// A value is moved out of a call's way, rather than spilled, if it is this likely to be wanted again.
 const WORTH_MOVING: f32 = 0.02;
 
+/// What a node needs. The masks have a bit for each of its operands.
+#[derive(Default)]
+struct Demand {
+    /// The inputs that are not in an acceptable register, and the results and temporaries.
+    lacking: u32,
+    outputs: u32,
+    /// The registers of the inputs placed so far, and those of them that no result may take.
+    inputs: RegSet,
+    intact: RegSet,
+}
+
+impl Demand {
+    #[inline]
+    fn place(&mut self, input: &mut Operand, reg: Reg) {
+        input.location = Location::Reg(reg);
+        self.inputs |= reg;
+        self.intact |= if input.role == Role::Use { reg.into() } else { RegSet::EMPTY };
+    }
+}
+
+#[inline]
+fn positions(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        (mask != 0).then(|| mask.trailing_zeros() as usize).inspect(|_| mask &= mask - 1)
+    })
+}
+
 impl Walk<'_> {
+    #[inline]
     pub(super) fn allocate_node(&mut self, node: usize) {
+        let Node { kind, clobbers, reserved, .. } = self.selection.nodes[node];
         let operands = self.selection.operands_of(node);
-        let clobbers = self.selection.nodes[node].clobbers;
         self.state.touched |= clobbers;
-        match self.selection.nodes[node].kind {
-            NodeKind::Entry | NodeKind::Return | NodeKind::TailCall(_) => self.transfer(node, None),
-            NodeKind::Call(site) => self.transfer(node, Some(site as usize)),
-            _ => {
-                let reserved = self.selection.nodes[node].reserved;
-                let inputs = self.place_inputs(node, reserved);
-                let tied = self.retire_inputs(operands.clone());
-                for reg in (clobbers & self.state.registers.occupied()).iter() {
-                    self.displace(reg, inputs | reserved);
-                }
-                self.place_outputs(operands, inputs, reserved, tied);
-                self.state.steps.push(Step::Node(node as u32));
-            }
+        match kind {
+            NodeKind::Entry | NodeKind::Return | NodeKind::TailCall(_) => return self.transfer(node, None),
+            NodeKind::Call(site) => return self.transfer(node, Some(site as usize)),
+            _ => {}
         }
+        let mut demand = self.survey(operands.clone());
+        if demand.lacking != 0 {
+            self.fetch_lacking(node, &mut demand);
+        }
+        let tied = self.retire_inputs(operands.clone());
+        for reg in (clobbers & self.state.registers.occupied()).iter() {
+            self.displace(reg, demand.inputs | reserved);
+        }
+        // Any moves that make room for the outputs come before the node, so they keep clear of the inputs,
+        // dead or not.
+        let mut outputs = RegSet::EMPTY;
+        for index in positions(demand.outputs).map(|position| operands.start + position) {
+            let Operand { value, role, allowed, .. } = self.selection.operands[index];
+            let (barred, taste) = if role == Role::Def {
+                (demand.intact, self.taste(value))
+            } else {
+                (demand.inputs, Taste::default())
+            };
+            let reg = self.take(allowed - barred - outputs, demand.inputs | reserved | outputs, taste, tied);
+            self.selection.operands[index].location = Location::Reg(reg);
+            outputs |= reg;
+        }
+        self.state.steps.push(Step::Node(node as u32));
+        positions(demand.outputs).for_each(|position| self.define(operands.start + position));
     }
 
-    /// Brings each input to a place that the node accepts, and gives the registers that they take.
+    /// Places the inputs that are in acceptable registers already.
     #[inline]
-    fn place_inputs(&mut self, node: usize, reserved: RegSet) -> RegSet {
-        let operands = self.selection.operands_of(node);
-        let (mut inputs, mut are_all_placed) = (RegSet::EMPTY, true);
-        for operand in
-            self.selection.operands[operands.clone()].iter_mut().filter(|operand| operand.is_read())
-        {
-            match self.state.registers.of(operand.value) {
-                Some(reg) if operand.allowed.contains(reg) => {
-                    operand.location = Location::Reg(reg);
-                    inputs |= reg;
-                }
-                _ => are_all_placed = false,
-            }
-        }
-        if are_all_placed {
-            return inputs;
-        }
-        for index in operands {
-            let operand = self.selection.operands[index];
-            if operand.is_read()
-                && !matches!(operand.location, Location::Reg(_))
-                && let Some(reg) = self.fetch(node, operand, inputs, reserved)
+    fn survey(&mut self, operands: Range<usize>) -> Demand {
+        let mut demand = Demand::default();
+        assert!(operands.len() <= u32::BITS as usize, "a form has too many operands");
+        for (position, operand) in self.selection.operands[operands].iter_mut().enumerate() {
+            if !operand.is_read() {
+                demand.outputs |= 1 << position;
+            } else if let Some(reg) =
+                self.state.registers.of(operand.value).filter(|&reg| operand.allowed.contains(reg))
             {
-                self.selection.operands[index].location = Location::Reg(reg);
-                inputs |= reg;
+                demand.place(operand, reg);
+            } else {
+                demand.lacking |= 1 << position;
             }
         }
-        inputs
+        demand
+    }
+
+    fn fetch_lacking(&mut self, node: usize, demand: &mut Demand) {
+        let (first, reserved) = (self.selection.operands_of(node).start, self.selection.nodes[node].reserved);
+        for index in positions(demand.lacking).map(|position| first + position) {
+            if let Some(reg) = self.fetch(node, self.selection.operands[index], demand.inputs, reserved) {
+                demand.place(&mut self.selection.operands[index], reg);
+            }
+        }
     }
 
     /// Brings an input to a register, unless it is better read from its slot.
@@ -108,7 +147,7 @@ impl Walk<'_> {
                 Some(reg) => self.state.registers.set_next(reg, operand.next),
                 None => {}
             }
-            if dies && self.selection.values[operand.value.index()].is_root {
+            if self.selection.has_roots && dies && self.selection.values[operand.value.index()].is_root {
                 self.state.roots.remove(operand.value);
             }
             if let (Role::Tied, Location::Reg(reg), true) = (operand.role, operand.location, tied.is_empty())
@@ -120,50 +159,22 @@ impl Walk<'_> {
         tied
     }
 
-    /// Finds registers for the results and temporaries. Any moves that this makes come before the node, so
-    /// they keep clear of the inputs, dead or not.
+    /// Brings the value of a result to life, once its node's step is recorded.
     #[inline]
-    fn place_outputs(&mut self, operands: Range<usize>, inputs: RegSet, reserved: RegSet, tied: RegSet) {
-        let mut intact = RegSet::EMPTY;
-        for operand in &self.selection.operands[operands.clone()] {
-            if let (Role::Use, Location::Reg(reg)) = (operand.role, operand.location) {
-                intact |= reg;
-            }
+    fn define(&mut self, operand: usize) {
+        let Operand { value, role, next, location, .. } = self.selection.operands[operand];
+        if role != Role::Def || next == NextUse::NEVER {
+            return;
         }
-        let mut outputs = RegSet::EMPTY;
-        for index in operands.clone() {
-            let Operand { value, role, allowed, .. } = self.selection.operands[index];
-            let (barred, taste) = match role {
-                Role::Def => (intact, self.taste(value)),
-                Role::Temp => (inputs, Taste::default()),
-                _ => continue,
-            };
-            let reg = self.take(allowed - barred - outputs, inputs | reserved | outputs, taste, tied);
-            self.selection.operands[index].location = Location::Reg(reg);
-            outputs |= reg;
+        if let Location::Reg(reg) = location {
+            let is_dirty = !self.liveness.forecast(value).is_resident;
+            self.state.registers.assign(Held { reg, value, is_dirty }, next);
+            self.note_birth(value, reg);
+        } else {
+            self.state.spills[value.index()].has_slot = true;
         }
-        if !outputs.is_empty() {
-            self.define_results(operands);
-        }
-    }
-
-    #[inline]
-    fn define_results(&mut self, operands: Range<usize>) {
-        for index in operands {
-            let Operand { value, role, next, location, .. } = self.selection.operands[index];
-            if role != Role::Def || next == NextUse::NEVER {
-                continue;
-            }
-            if let Location::Reg(reg) = location {
-                let is_dirty = !self.liveness.forecast(value).is_resident;
-                self.state.registers.assign(Held { reg, value, is_dirty }, next);
-                self.set_example(value, reg);
-            } else {
-                self.state.spills[value.index()].has_slot = true;
-            }
-            if self.selection.value(value).is_root {
-                self.state.roots.insert(value);
-            }
+        if self.selection.has_roots && self.selection.value(value).is_root {
+            self.state.roots.insert(value);
         }
     }
 
@@ -186,7 +197,7 @@ impl Walk<'_> {
         }
         self.finish_parallel(first_move);
         self.state.steps.push(Step::Node(node as u32));
-        self.define_results(operands);
+        operands.for_each(|operand| self.define(operand));
 
         // Results and parameters that will meet calls move now, once, and not on each path to a call.
         let first_move = self.state.moves.len();

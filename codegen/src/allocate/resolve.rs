@@ -6,7 +6,7 @@ use springtail_ir::{Block, Edge, Value};
 
 use super::{Allocator, Context, Move, Step};
 use crate::frame::FrameBuilder;
-use crate::select::{Location, NextUse, Role, Selection, widen};
+use crate::select::{Location, Selection, widen};
 use crate::{Frame, Place, Reg, Rep, refill};
 
 /// Proposed stores are kept if they run less than this share as often as the definition. A value with
@@ -37,8 +37,8 @@ pub enum Action {
 #[derive(Debug, Default)]
 pub struct Allocation {
     pub frame: Frame,
-    /// The place of each operand that a target's form or a copy has.
-    pub places: Vec<Place>,
+    /// The offset from the frame pointer of each value's slot, if it has one.
+    pub homes: Vec<Option<i32>>,
     actions: Vec<Action>,
     block_actions: Vec<Range<u32>>,
     edge_actions: Vec<Range<u32>>,
@@ -79,14 +79,25 @@ impl Allocator {
         let mut frame = FrameBuilder::new(machine, self.touched & machine.convention(conv).preserved);
         self.slots.assign(context, selection, &self.spills, &self.slot_pairs, &mut frame);
 
+        // The births that are left need a store, and come off the end in the order of the steps.
+        self.births.retain(|birth| {
+            let spills = &mut self.spills[birth.value.index()];
+            spills.is_stored_at_birth = spills.count > 0 && {
+                let frequency = cfg.block(selection.value(birth.value).block).frequency;
+                spills.frequency * spills.count as f32 >= WORTH_SINKING * frequency
+            };
+            spills.is_stored_at_birth
+        });
+        self.births.reverse();
+
         let allocation = &mut self.allocation;
+        self.slots.write_offsets(&mut allocation.homes);
         allocation.actions.clear();
         refill(&mut allocation.block_actions, function.blocks().len(), 0..0);
         refill(&mut allocation.edge_actions, function.edges().len(), 0..0);
-        refill(&mut allocation.places, selection.operands.len(), Place::Frame(0));
         std::mem::swap(&mut allocation.call_roots, &mut self.call_roots);
         allocation.root_offsets.clear();
-        let slot_of = |&root: &Value| self.slots.offset(root).expect("a root has been spilled");
+        let slot_of = |&root: &Value| allocation.homes[root.index()].expect("a root has been spilled");
         allocation.root_offsets.extend(self.root_values.iter().map(slot_of));
 
         let mut resolver = Resolver { state: self, context, selection, frame };
@@ -99,27 +110,21 @@ impl Allocator {
 
 impl Resolver<'_> {
     fn resolve_block(&mut self, block: Block) {
-        let first = self.state.allocation.actions.len() as u32;
-        let params = self.context.function.params(block).range();
-        if !params.is_empty() {
-            for index in widen(&self.state.boundaries[block.index()][0]) {
-                let held = self.state.held[index];
-                if params.contains(&held.value.index()) && self.is_stored_at_birth(held.value) {
-                    self.store(held.value, held.reg);
-                }
-            }
-        }
         let actions = self.resolve_steps(self.state.block_steps[block.index()].clone());
-        self.state.allocation.block_actions[block.index()] = first..actions.end;
+        self.state.allocation.block_actions[block.index()] = actions;
         for edge in self.context.function.successors(block).iter() {
             let actions = self.resolve_steps(self.state.edge_steps[edge.index()].clone());
             self.state.allocation.edge_actions[edge.index()] = actions;
         }
     }
 
+    #[inline]
     fn resolve_steps(&mut self, steps: Range<u32>) -> Range<u32> {
         let first = self.state.allocation.actions.len() as u32;
         for index in widen(&steps) {
+            while let Some(birth) = self.state.births.pop_if(|birth| birth.step as usize == index) {
+                self.store(birth.value, birth.reg);
+            }
             match self.state.steps[index].clone() {
                 Step::Move(step) => {
                     let (rep, from, to) = self.resolve_move(step);
@@ -128,24 +133,10 @@ impl Resolver<'_> {
                 Step::Spill(value, reg) if !self.is_stored_at_birth(value) => self.store(value, reg),
                 Step::Spill(..) => {}
                 Step::Parallel(moves) => self.resolve_parallel(moves),
-                Step::Node(node) => self.resolve_node(node),
+                Step::Node(node) => self.state.allocation.actions.push(Action::Node(node)),
             }
         }
         first..self.state.allocation.actions.len() as u32
-    }
-
-    fn resolve_node(&mut self, node: u32) {
-        self.state.allocation.actions.push(Action::Node(node));
-        for index in self.selection.operands_of(node as usize) {
-            let operand = &self.selection.operands[index];
-            self.state.allocation.places[index] = self.place(operand.location);
-            if let (Role::Def, Location::Reg(reg)) = (operand.role, operand.location)
-                && operand.next != NextUse::NEVER
-                && self.is_stored_at_birth(operand.value)
-            {
-                self.store(operand.value, reg);
-            }
-        }
     }
 
     fn resolve_parallel(&mut self, moves: Range<u32>) {
@@ -153,7 +144,8 @@ impl Resolver<'_> {
             let step = self.state.moves[index];
             let (rep, from, to) = self.resolve_move(step);
             let is_in_slot = step.is_clean || self.is_stored_at_birth(step.value);
-            if !(is_in_slot && self.state.slots.offset(step.value).map(Place::Frame) == Some(to)) {
+            if !(is_in_slot && self.state.allocation.homes[step.value.index()].map(Place::Frame) == Some(to))
+            {
                 self.state.parallel.add(rep, from, to);
             }
         }
@@ -176,21 +168,16 @@ impl Resolver<'_> {
         match location {
             Location::Reg(reg) => Place::Reg(reg),
             Location::Home(value) => {
-                Place::Frame(self.state.slots.offset(value).expect("it has been spilled"))
+                Place::Frame(self.state.allocation.homes[value.index()].expect("it has been spilled"))
             }
             Location::Incoming(offset) => Place::Frame(self.frame.incoming(offset)),
             Location::Outgoing(offset) => Place::Outgoing(offset as i32),
         }
     }
 
-    /// Whether one store at the definition of `value` stands in for all that were proposed.
     #[inline]
     fn is_stored_at_birth(&self, value: Value) -> bool {
-        let spills = self.state.spills[value.index()];
-        spills.count > 0 && {
-            let birth = self.context.cfg.block(self.context.liveness.forecast(value).block).frequency;
-            spills.frequency * spills.count as f32 >= WORTH_SINKING * birth
-        }
+        self.state.spills[value.index()].is_stored_at_birth
     }
 
     fn store(&mut self, value: Value, reg: Reg) {

@@ -80,10 +80,10 @@ impl Slots {
         self.place(frame);
     }
 
-    /// The offset of `value`'s slot from the frame pointer, if it has one.
-    #[inline]
-    pub fn offset(&self, value: Value) -> Option<i32> {
-        self.families[self.numbers[value.index()]? as usize].offset
+    /// Gives the offset of each value's slot from the frame pointer.
+    pub fn write_offsets(&self, offsets: &mut Vec<Option<i32>>) {
+        offsets.clear();
+        offsets.extend(self.numbers.iter().map(|number| self.families[(*number)? as usize].offset));
     }
 
     /// A value that is live in a block is taken to last until its end, unless a last use says otherwise.

@@ -227,7 +227,8 @@ impl<T: Emit> Pass<'_, T> {
         let selection = &selected.selection;
         let range = selection.operands_of(node);
         let rep_of = |position: usize| selection.value(selection.operands[range.start + position].value).rep;
-        let mut operands = Operands(allocation.places[range.clone()].iter());
+        let mut operands =
+            Operands { operands: selection.operands[range.clone()].iter(), homes: &allocation.homes };
         let (code, inst) = (&mut self.state.code, selection.nodes[node].inst);
         (code.inst, code.access) = (inst, selection.nodes[node].access);
         match selection.nodes[node].kind {

@@ -1,7 +1,8 @@
 //! What a target's emitter is asked to do.
 
 use super::{Code, Label, Spans};
-use crate::{CallSite, Reg, Rep, Select, SymbolRef};
+use crate::select::Location;
+use crate::{CallSite, Operand, Reg, Rep, Select, SymbolRef};
 use springtail_ir::CallConv;
 
 /// Somewhere that holds a value.
@@ -30,13 +31,20 @@ pub enum Source {
 
 /// The places of a node's operands, in the order in which selection added them.
 #[derive(Clone, Debug)]
-pub struct Operands<'a>(pub(super) std::slice::Iter<'a, Place>);
+pub struct Operands<'a> {
+    pub(super) operands: std::slice::Iter<'a, Operand>,
+    pub(super) homes: &'a [Option<i32>],
+}
 
 impl Operands<'_> {
     /// The next operand, which may be in its slot.
     #[inline]
     pub fn place(&mut self) -> Place {
-        *self.0.next().expect("a form takes no more operands than it was given")
+        match self.operands.next().expect("a form takes no more operands than it was given").location {
+            Location::Reg(reg) => Place::Reg(reg),
+            Location::Home(value) => Place::Frame(self.homes[value.index()].expect("it has been spilled")),
+            location => unreachable!("only a call has an operand in {location:?}"),
+        }
     }
 
     /// The next operand, which is in a register.

@@ -112,14 +112,14 @@ impl<'a, T: Select> Selector<'a, T> {
         let has_junk = conv == CallConv::C && self.word() == WordSize::Bits64 && self.rep(value) == Rep::I32;
         if has_junk && self.is_needed(value) {
             let whole = self.fresh(Type::I64);
-            self.state.worklist.extend([value, whole]);
+            self.state.unclean.push((value, whole));
             value = whole;
         }
         self.add(Operand::def(value).at(Location::Reg(reg)));
     }
 
     fn clear_upper_halves(&mut self) {
-        while let (Some(whole), Some(value)) = (self.state.worklist.pop(), self.state.worklist.pop()) {
+        while let Some((value, whole)) = self.state.unclean.pop() {
             self.lower_as(value, Inst::new(Op::Convert(ConvertOp::Wrap), Some(Type::I32), [whole]));
         }
     }

@@ -14,9 +14,10 @@ mod usage;
 
 use springtail_ir::{Block, Function, Inst, Linkage, Module, Op, Signature, Slot, Type, Value, WordSize};
 
-use node::Node;
 pub use node::{CallSite, Operand, SymbolRef};
-pub(crate) use node::{Constant, Location, NextUse, NodeKind, Role, Selection, SlotShape, ValueInfo, widen};
+pub(crate) use node::{
+    Constant, Location, NextUse, Node, NodeKind, Role, Selection, SlotShape, ValueInfo, widen,
+};
 use usage::Usage;
 
 use crate::cfg::Cfg;
@@ -46,14 +47,15 @@ pub(crate) struct Selected<Form> {
     /// The function's instructions, simplified for the target's word size, then those that selection made.
     insts: Vec<Inst>,
     usage: Vec<Usage>,
-    worklist: Vec<Value>,
+    /// Each `i32` that C has just delivered, with the `i64` that stands for its register.
+    unclean: Vec<(Value, Value)>,
     arguments: Vec<Value>,
 }
 
 impl<Form> Default for Selected<Form> {
     fn default() -> Self {
-        let (forms, insts, usage, worklist) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        Selected { selection: Selection::default(), forms, insts, usage, worklist, arguments: Vec::new() }
+        let (forms, insts, usage, unclean) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        Selected { selection: Selection::default(), forms, insts, usage, unclean, arguments: Vec::new() }
     }
 }
 
@@ -142,6 +144,7 @@ impl<'a, T: Select> Selector<'a, T> {
         selection.nodes.clear();
         selection.operands.clear();
         selection.calls.clear();
+        selection.far_uses.clear();
         selection.bindings.clear();
         selection.slots.clear();
         selection.slots.extend(self.function.slots().iter().map(|slot| SlotShape {
@@ -166,6 +169,7 @@ impl<'a, T: Select> Selector<'a, T> {
                 continue;
             }
             let is_needed = std::mem::take(&mut a_later_result_is_needed) | usage.is_needed;
+            assert!(!(usage.is_covered && is_needed && matches!(op, Op::Load(_))), "a covered load is read");
             if !usage.is_covered && !op.is_constant() && (is_needed || op.is_required()) {
                 self.root = value;
                 self.backwards(|selector| selector.select_root(value));
@@ -221,7 +225,7 @@ impl<'a, T: Select> Selector<'a, T> {
         for (param, &arg) in self.function.params(data.to).iter().zip(self.function.list(data.args)) {
             if self.state.usage[param.index()].count > 0 {
                 let arg = self.canonical(arg);
-                self.state.usage[arg.index()].is_needed = true;
+                self.need(arg);
                 self.state.selection.bindings.push((param, arg));
             }
         }
@@ -268,7 +272,9 @@ impl<'a, T: Select> Selector<'a, T> {
     pub fn add(&mut self, mut operand: Operand) {
         if operand.role != Role::Temp {
             operand.class = self.rep(operand.value).class();
-            self.state.usage[operand.value.index()].is_needed |= operand.is_read();
+        }
+        if operand.is_read() {
+            self.need(operand.value);
         }
         operand.allowed = operand.allowed & operand.class.registers() & self.machine.allocatable;
         if let Some(reg) = operand.allowed.only() {
@@ -333,7 +339,7 @@ impl<'a, T: Select> Selector<'a, T> {
     fn make(&mut self, inst: Inst) -> Value {
         self.state.insts.push(inst);
         self.state.usage.push(Usage::MADE);
-        self.state.selection.values.push(usage::describe(&inst, self.machine.word));
+        self.state.selection.values.push(usage::describe(&inst, self.block, self.machine.word));
         Value::new(self.state.insts.len() - 1)
     }
 

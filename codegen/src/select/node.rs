@@ -236,6 +236,10 @@ pub struct ValueInfo {
     /// Whether the collector must know of it.
     pub is_root: bool,
     pub is_constant: bool,
+    /// Whether it is a conversion that changes no bits and no size.
+    pub is_renaming: bool,
+    /// Where it is defined, unless it is a constant.
+    pub block: Block,
 }
 
 /// A stack slot's size and alignment in bytes.
@@ -252,6 +256,8 @@ pub struct Selection {
     pub nodes: Vec<Node>,
     pub operands: Vec<Operand>,
     pub values: Vec<ValueInfo>,
+    /// Each value with each block that reads it, other than its own.
+    pub far_uses: Vec<(Value, Block)>,
     pub calls: Vec<CallSite>,
     pub slots: Vec<SlotShape>,
     /// The size of this function's stack arguments, a multiple of 16.

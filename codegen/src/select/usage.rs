@@ -1,6 +1,6 @@
 //! Who uses each value, and so what may be folded into what.
 
-use springtail_ir::{Block, ConvertOp, Inst, Op, Type, Value, WordSize};
+use springtail_ir::{AccessFlags, Block, ConvertOp, Inst, Op, Type, Value, WordSize};
 
 use super::{Select, Selector, ValueInfo};
 use crate::Rep;
@@ -13,112 +13,113 @@ const LOOK_THROUGH: usize = 4;
 pub(super) struct Usage {
     /// The uses by live instructions, saturating.
     pub count: u8,
-    is_live: bool,
-    /// A node wants it in a register.
+    /// A node wants it in a register, and the block of the last that did.
     pub is_needed: bool,
+    needed_in: Block,
     /// Another node does its work.
     pub is_covered: bool,
-    /// Instructions with equal epochs are in one block with no effect between them. For a block parameter
-    /// this is its block instead.
+    /// Instructions with equal epochs are in one block with no effect between them.
     epoch: u32,
+    /// How many loads come after it in the function.
+    loads_after: u32,
 }
 
 impl Usage {
+    const UNUSED: Usage = Usage {
+        count: 0,
+        is_needed: false,
+        needed_in: Block::ENTRY,
+        is_covered: false,
+        epoch: 0,
+        loads_after: 0,
+    };
     /// For a value that selection made, which is never folded.
-    pub const MADE: Usage = Usage { count: 2, is_live: true, is_needed: true, is_covered: false, epoch: 0 };
-    const UNUSED: Usage = Usage { count: 0, is_live: false, is_needed: false, is_covered: false, epoch: 0 };
+    pub const MADE: Usage = Usage { count: 2, is_needed: true, ..Usage::UNUSED };
 }
 
 #[inline]
-pub(super) fn describe(inst: &Inst, word: WordSize) -> ValueInfo {
+pub(super) fn describe(inst: &Inst, block: Block, word: WordSize) -> ValueInfo {
     let (ty, is_constant) = (inst.ty.unwrap_or(Type::I32), inst.op.is_constant());
-    ValueInfo { rep: Rep::of(ty, word), is_root: ty == Type::Ref && !is_constant, is_constant }
+    let is_root = ty == Type::Ref && !is_constant;
+    ValueInfo { rep: Rep::of(ty, word), is_root, is_constant, is_renaming: false, block }
 }
 
 impl<T: Select> Selector<'_, T> {
     /// Takes a copy of the instructions, in which every constant is plain bits, a symbol or a slot.
     pub(super) fn copy_instructions(&mut self) {
+        use ConvertOp::*;
         let word = self.word();
         let cut = |bits: u64, ty: Option<Type>| match ty.map(|ty| ty.bytes(word)) {
             Some(4) => u64::from(bits as u32),
             _ => bits,
         };
+        let (source, values) = (self.function.insts(), &mut self.state.selection.values);
         self.state.insts.clear();
-        self.state.insts.extend_from_slice(self.function.insts());
-        self.state.selection.values.clear();
-        let mut has_roots = false;
-        for index in 0..self.state.insts.len() {
-            let Inst { op, ty, args } = self.state.insts[index];
+        self.state.insts.extend_from_slice(source);
+        values.clear();
+        values.extend(source.iter().map(|inst| describe(inst, Block::ENTRY, word)));
+        self.state.selection.has_roots = values.iter().fold(false, |any, info| any | info.is_root);
+        for (index, &Inst { op, ty, args: [arg, ..] }) in source.iter().enumerate() {
             let constant = match op {
-                Op::Const(bits) => Some(Op::Const(cut(bits, ty))),
-                Op::Size(size) => Some(Op::Const(cut(size.resolve(word) as u64, ty))),
+                Op::Const(bits) => Op::Const(cut(bits, ty)),
+                Op::Size(size) => Op::Const(cut(size.resolve(word) as u64, ty)),
                 Op::ExitFrame => {
                     let record = self.exit_record.unwrap_or_else(|| self.make_slot(2 * word.bytes()));
-                    self.exit_record = Some(record);
-                    Some(Op::SlotAddress(record))
+                    Op::SlotAddress(*self.exit_record.insert(record))
                 }
-                Op::Convert(op) if args[0].index() < index => {
-                    match (op, self.state.insts[args[0].index()].op) {
-                        (ConvertOp::Zext | ConvertOp::Wrap, Op::Const(bits)) => {
-                            Some(Op::Const(cut(bits, ty)))
+                Op::Convert(op @ (Sext | Zext | Wrap | MakeImmediate)) => {
+                    // A later instruction is not cut to the word size yet.
+                    match (
+                        op,
+                        self.state.insts[arg.index()].op,
+                        self.number(arg).filter(|_| arg.index() < index),
+                    ) {
+                        (Zext | Wrap, Op::Const(bits), Some(_)) => Op::Const(cut(bits, ty)),
+                        (_, _, Some(number)) => Op::Const(cut(number as u64, ty)),
+                        _ => {
+                            let is_renaming =
+                                op != MakeImmediate && self.rep(arg) == self.rep(Value::new(index));
+                            self.state.selection.values[index].is_renaming = is_renaming;
+                            continue;
                         }
-                        (ConvertOp::Sext | ConvertOp::MakeImmediate, _) => {
-                            self.number(args[0]).map(|number| Op::Const(cut(number as u64, ty)))
-                        }
-                        _ => None,
                     }
                 }
-                _ => None,
+                _ => continue,
             };
-            let inst = &mut self.state.insts[index];
-            if let Some(op) = constant {
-                *inst = Inst::new(op, ty, []);
-            }
-            let info = describe(inst, word);
-            has_roots |= info.is_root;
-            self.state.selection.values.push(info);
+            self.state.insts[index] = Inst::new(constant, ty, []);
+            self.state.selection.values[index] = describe(&self.state.insts[index], Block::ENTRY, word);
         }
-        self.state.selection.has_roots = has_roots;
     }
 
-    /// Counts uses, starting from the instructions that must run, so that dead code counts for nothing.
+    /// Counts uses backwards, so that dead code counts for nothing. A loop's header is not reached until
+    /// after its retreating edges, so their arguments always count.
     pub(super) fn count_uses(&mut self, cfg: &Cfg) {
         crate::refill(&mut self.state.usage, self.state.insts.len(), Usage::UNUSED);
-        let mut epoch = 1;
-        for &block in &cfg.order {
-            for param in self.function.params(block).iter() {
-                self.state.usage[param.index()].epoch = block.index() as u32;
-            }
-            for value in self.function.body(block).iter() {
-                let (op, usage) = (&self.state.insts[value.index()].op, &mut self.state.usage[value.index()]);
-                usage.epoch = epoch;
-                if op.is_required() {
-                    epoch += u32::from(op.is_effect());
-                    usage.is_live = true;
-                    self.state.worklist.push(value);
-                }
-            }
-        }
-        while let Some(value) = self.state.worklist.pop() {
-            let Inst { op, args, .. } = self.inst(value);
-            if let Op::Param = op {
-                let block = Block::new(self.state.usage[value.index()].epoch as usize);
-                let position = value.index() - self.function.params(block).range().start;
-                for &edge in cfg.predecessors(block) {
-                    self.count_use(self.function.list(self.function.edge(edge).args)[position]);
-                }
-            } else if let Op::Result = op {
-                self.make_live(args[0]);
-            } else {
-                for (place, arg) in args.into_iter().enumerate() {
-                    if arg != Value::NONE {
-                        self.state.insts[value.index()].args[place] = self.count_use(arg);
+        let (function, mut epoch, mut loads) = (self.function, 0, 0);
+        for &block in cfg.order.iter().rev() {
+            for edge in function.successors(block).iter().map(|edge| function.edge(edge)) {
+                for (param, &arg) in function.params(edge.to).iter().zip(function.list(edge.args)) {
+                    if self.state.usage[param.index()].count > 0 || !cfg.is_forward(block, edge.to) {
+                        self.count_use(arg);
                     }
                 }
-                for &arg in self.function.list(op.list()) {
-                    self.count_use(arg);
+            }
+            let mut a_later_result_is_used = false;
+            for value in function.body(block).iter().rev() {
+                let (Inst { op, args, .. }, usage) = (self.inst(value), &mut self.state.usage[value.index()]);
+                epoch += u32::from(op.is_effect());
+                (usage.epoch, usage.loads_after) = (epoch, loads);
+                loads += u32::from(matches!(op, Op::Load(_)));
+                if let Op::Result = op {
+                    a_later_result_is_used |= usage.count > 0;
+                } else if std::mem::take(&mut a_later_result_is_used) || usage.count > 0 || op.is_required() {
+                    let args = args.map(|arg| if arg == Value::NONE { arg } else { self.count_use(arg) });
+                    self.state.insts[value.index()].args = args;
+                    function.list(op.list()).iter().for_each(|&arg| _ = self.count_use(arg));
                 }
             }
+            let values = function.params(block).range().start..function.body(block).range().end;
+            self.state.selection.values[values].iter_mut().for_each(|info| info.block = block);
         }
     }
 
@@ -127,16 +128,18 @@ impl<T: Select> Selector<'_, T> {
         let value = self.canonical(value);
         let count = &mut self.state.usage[value.index()].count;
         *count = count.saturating_add(1);
-        self.make_live(value);
         value
     }
 
+    /// Notes that a node or an edge of the block at hand reads `value`.
     #[inline]
-    fn make_live(&mut self, value: Value) {
-        if !std::mem::replace(&mut self.state.usage[value.index()].is_live, true)
-            && !self.function.is_constant(value)
-        {
-            self.state.worklist.push(value);
+    pub(super) fn need(&mut self, value: Value) {
+        let (usage, info) = (&mut self.state.usage[value.index()], self.state.selection.value(value));
+        if std::mem::replace(&mut usage.needed_in, self.block) != self.block || !usage.is_needed {
+            usage.is_needed = true;
+            if info.block != self.block && !info.is_constant {
+                self.state.selection.far_uses.push((value, self.block));
+            }
         }
     }
 
@@ -145,14 +148,10 @@ impl<T: Select> Selector<'_, T> {
     #[inline]
     pub(super) fn canonical(&self, mut value: Value) -> Value {
         for _ in 0..LOOK_THROUGH {
-            match *self.function.inst(value) {
-                Inst {
-                    op: Op::Convert(ConvertOp::Sext | ConvertOp::Zext | ConvertOp::Wrap), args, ..
-                } if self.rep(value) == self.rep(args[0]) => {
-                    value = args[0];
-                }
-                _ => break,
+            if !self.state.selection.value(value).is_renaming {
+                break;
             }
+            value = self.function.inst(value).args[0];
         }
         value
     }
@@ -173,10 +172,12 @@ impl<T: Select> Selector<'_, T> {
         self.state.usage[value.index()].is_needed
     }
 
-    /// Whether `value` has just one use.
+    /// Whether the node at hand is all that wants `value`. Its one user in the IR is not enough: a later node
+    /// may have repeated that user, and then reads `value` too.
     #[inline]
     pub fn has_one_use(&self, value: Value) -> bool {
-        self.state.usage[value.index()].count == 1
+        let usage = &self.state.usage[value.index()];
+        usage.count == 1 && !usage.is_needed
     }
 
     /// The instruction of `value`, if the node at hand may compute it again instead of reading it. It is
@@ -184,7 +185,7 @@ impl<T: Select> Selector<'_, T> {
     /// or costs next to nothing.
     #[inline]
     pub fn repeatable(&self, value: Value) -> Option<Inst> {
-        if !self.function.body(self.block).range().contains(&value.index()) {
+        if self.state.selection.value(value).block != self.block {
             return None;
         }
         let inst = self.inst(value);
@@ -210,9 +211,12 @@ impl<T: Select> Selector<'_, T> {
     #[inline]
     pub fn foldable_load(&self, value: Value) -> Option<Inst> {
         let inst = &self.state.insts[value.index()];
-        // Its one user may have been repeated by a later node, which then reads the load's register.
-        let is_foldable = matches!(inst.op, Op::Load(_)) && self.has_one_use(value) && !self.is_needed(value);
-        (is_foldable && self.is_in_this_epoch(value)).then_some(*inst)
+        let Op::Load(access) = &inst.op else { return None };
+        // A load that may fault can be the check for those after it, so it stays ahead of them.
+        let loads_after = |value: Value| self.state.usage[value.index()].loads_after;
+        let keeps_order =
+            !access.flags.contains(AccessFlags::TRAPPING) || loads_after(value) == loads_after(self.root);
+        (self.has_one_use(value) && self.is_in_this_epoch(value) && keeps_order).then_some(*inst)
     }
 
     /// The overflow operation whose flag is `value`, if it comes right before the instruction at hand and
