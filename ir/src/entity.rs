@@ -160,7 +160,6 @@ impl<T: Copy> Groups<T> {
     pub fn fill(&mut self, keys: usize, pairs: impl Iterator<Item = (usize, T)> + Clone) {
         self.starts.clear();
         self.starts.resize(keys + 2, 0);
-        self.items.clear();
         let Some((_, filler)) = pairs.clone().next() else { return };
         // Counts sit two places up, so that each cursor below ends at the start of the next group.
         pairs.clone().for_each(|(key, _)| self.starts[key + 2] += 1);
@@ -169,7 +168,8 @@ impl<T: Copy> Groups<T> {
             total += *start;
             *start = total;
         }
-        self.items.resize(total as usize, filler);
+        // Stale items need no clearing: those in use are all written below.
+        self.items.resize(self.items.len().max(total as usize), filler);
         pairs.for_each(|(key, item)| {
             let cursor = &mut self.starts[key + 1];
             self.items[*cursor as usize] = item;
@@ -199,6 +199,6 @@ impl<T: Copy> Groups<T> {
     /// Every item, in the order of the keys.
     #[inline]
     pub fn items(&self) -> &[T] {
-        &self.items
+        &self.items[..self.starts.last().map_or(0, |&total| total as usize)]
     }
 }

@@ -37,6 +37,8 @@ pub(crate) struct BlockData {
     pub start: u32,
     pub params_end: u32,
     pub end: u32,
+    /// Those of its terminator, kept here because every pass over the graph asks.
+    pub edges: Run<Edge>,
     pub cold: bool,
 }
 
@@ -151,10 +153,10 @@ impl Function {
         Run::new(data.params_end as usize..data.end as usize)
     }
 
-    /// The edges that leave the last instruction of `block`.
+    /// The edges that leave `block`.
     #[inline]
     pub fn successors(&self, block: Block) -> Run<Edge> {
-        self.body(block).iter().next_back().map_or(Run::EMPTY, |last| self.inst(last).op.edges())
+        self.blocks[block.index()].edges
     }
 
     /// Whether the front end marked `block` as rarely run.

@@ -8,9 +8,6 @@ use crate::select::{Location, NextUse, widen};
 
 impl Walk<'_> {
     pub(super) fn join_edges(&mut self, block: Block) {
-        if !self.is_merge(block) {
-            return;
-        }
         self.block = block;
         self.recall(self.state.boundaries[block.index()][0].clone());
         for &edge in self.cfg.predecessors(block) {

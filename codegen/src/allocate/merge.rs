@@ -10,7 +10,7 @@ use super::Walk;
 use super::registers::Held;
 use crate::liveness::LiveIn;
 use crate::select::{NextUse, widen};
-use crate::{Reg, RegClass, RegSet, refill};
+use crate::{Reg, RegClass, RegSet};
 
 /// What sparing a store is worth, where sparing a load is worth 1.
 const STORE_WORTH: f32 = 0.3;
@@ -59,7 +59,7 @@ pub(super) struct Scratch {
 
 impl Scratch {
     pub fn reset(&mut self, values: usize) {
-        refill(&mut self.places, values, 0);
+        self.places.resize(self.places.len().max(values), 0);
     }
 
     #[inline]
@@ -86,7 +86,7 @@ impl Scratch {
 
 impl Walk<'_> {
     /// The registers are still as the `previous` block left them.
-    pub(super) fn enter_block(&mut self, previous: Block) {
+    pub(super) fn enter_block(&mut self, previous: Block, is_merge: bool) {
         let block = self.block;
         if self.selection.has_roots {
             self.state.roots.clear();
@@ -98,7 +98,8 @@ impl Walk<'_> {
                 }
             }
         }
-        if self.is_merge(block) {
+        if is_merge {
+            self.state.merges.push(block);
             self.state.registers.release_all();
             self.merge();
         } else if let [source] = *self.cfg.sources(block) {

@@ -93,6 +93,7 @@ pub struct Allocator {
     /// What the registers hold at the start of each merge and at the end of each block, as parts of `held`.
     boundaries: Vec<[Range<u32>; 2]>,
     held: Vec<Held>,
+    merges: Vec<Block>,
     spills: Vec<Spills>,
     /// The register that each value last had, or is expected to get.
     favourites: Vec<Option<Reg>>,
@@ -185,7 +186,9 @@ impl Allocator {
             spoken_for: RegSet::EMPTY,
         };
         cfg.order.iter().for_each(|&block| walk.allocate_block(block));
-        cfg.order.iter().for_each(|&block| walk.join_edges(block));
+        while let Some(block) = walk.state.merges.pop() {
+            walk.join_edges(block);
+        }
         self.resolve(context, selection)
     }
 }
@@ -203,8 +206,9 @@ impl Walk<'_> {
     fn allocate_block(&mut self, block: Block) {
         let previous = std::mem::replace(&mut self.block, block);
         self.frequency = self.cfg.block(block).frequency;
-        self.enter_block(previous);
-        let start = if self.is_merge(block) { self.record_registers() } else { 0..0 };
+        let is_merge = self.is_merge(block);
+        self.enter_block(previous, is_merge);
+        let start = if is_merge { self.record_registers() } else { 0..0 };
         self.spoken_for = self
             .cfg
             .innermost_loop(block)
@@ -238,7 +242,9 @@ impl Walk<'_> {
 
     fn record_registers(&mut self) -> Range<u32> {
         let start = self.state.held.len() as u32;
-        self.state.held.extend(self.state.registers.held());
+        for held in self.state.registers.held() {
+            self.state.held.push(held);
+        }
         start..self.state.held.len() as u32
     }
 

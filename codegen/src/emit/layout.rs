@@ -100,6 +100,9 @@ impl Layout {
 /// The edge of the jump that ends `block`, if one does.
 #[inline]
 fn jump_of(function: &Function, block: Block) -> Option<Edge> {
+    if function.successors(block).len() != 1 {
+        return None;
+    }
     match function.insts()[function.body(block).range().end - 1].op {
         springtail_ir::Op::Jump(edge) => Some(edge),
         _ => None,

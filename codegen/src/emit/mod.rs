@@ -174,7 +174,14 @@ impl<T: Emit> Pass<'_, T> {
         self.state.code.bind(layout.label(piece));
         match piece {
             Piece::Block(block) => self.emit_actions(block, self.context.allocation.of_block(block)),
-            Piece::Stub(edge) => self.follow(edge),
+            Piece::Stub(edge) => {
+                if self.context.annotate || self.context.has_positions {
+                    let function = self.context.function;
+                    let branch = function.body(function.edge(edge).from).range().end - 1;
+                    self.state.marks.push((self.state.code.offset(), Value::new(branch)));
+                }
+                self.follow(edge);
+            }
         }
     }
 

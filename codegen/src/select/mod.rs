@@ -268,7 +268,8 @@ impl<'a, T: Select> Selector<'a, T> {
     }
 
     /// Adds an operand to the open node.
-    #[inline]
+    // Passing an operand through memory stalls the processor, as it is written in parts and read whole.
+    #[inline(always)]
     pub fn add(&mut self, mut operand: Operand) {
         if operand.role != Role::Temp {
             operand.class = self.rep(operand.value).class();
@@ -284,23 +285,25 @@ impl<'a, T: Select> Selector<'a, T> {
     }
 
     /// Closes the open node.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, form: T::Form) {
         self.finish_clobbering(form, RegSet::EMPTY);
     }
 
     /// Closes the open node, which destroys some registers. Its operands that have a choice avoid them. It
     /// may destroy an operand that is fixed to one.
-    #[inline]
+    #[inline(always)]
     pub fn finish_clobbering(&mut self, form: T::Form, clobbers: RegSet) {
         let form = self.keep(form);
         self.close(NodeKind::Form(form), clobbers);
     }
 
     /// Adds a whole node.
-    #[inline]
+    #[inline(always)]
     pub fn node<const N: usize>(&mut self, form: T::Form, operands: [Operand; N]) {
-        operands.into_iter().for_each(|operand| self.add(operand));
+        for operand in operands {
+            self.add(operand);
+        }
         self.finish(form);
     }
 
@@ -348,7 +351,7 @@ impl<'a, T: Select> Selector<'a, T> {
         Slot::new(self.state.selection.slots.len() - 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn keep(&mut self, form: T::Form) -> u32 {
         self.state.forms.push(form);
         self.state.forms.len() as u32 - 1

@@ -113,8 +113,9 @@ impl<T: Select> Selector<'_, T> {
                 if let Op::Result = op {
                     a_later_result_is_used |= usage.count > 0;
                 } else if std::mem::take(&mut a_later_result_is_used) || usage.count > 0 || op.is_required() {
-                    let args = args.map(|arg| if arg == Value::NONE { arg } else { self.count_use(arg) });
-                    self.state.insts[value.index()].args = args;
+                    for (place, arg) in args.into_iter().enumerate().filter(|&(_, arg)| arg != Value::NONE) {
+                        self.state.insts[value.index()].args[place] = self.count_use(arg);
+                    }
                     function.list(op.list()).iter().for_each(|&arg| _ = self.count_use(arg));
                 }
             }

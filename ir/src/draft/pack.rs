@@ -4,7 +4,7 @@
 
 use super::{Draft, Place};
 use crate::function::BlockData;
-use crate::{Block, EdgeData, Error, Function, Inst, List, Op, Value};
+use crate::{Block, EdgeData, Error, Function, Inst, List, Op, Run, Value};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Scratch {
@@ -73,7 +73,8 @@ impl Draft {
             end = params_end + body;
             cursors[block.index()] = [start, params_end];
             blocks[block.index()] = Some(Block::new(function.blocks.len()));
-            function.blocks.push(BlockData { start, params_end, end, cold: self.blocks[block.index()].cold });
+            let cold = self.blocks[block.index()].cold;
+            function.blocks.push(BlockData { start, params_end, end, edges: Run::EMPTY, cold });
         }
         origins.clear();
         origins.resize(end as usize, Value::NONE);
@@ -148,6 +149,9 @@ impl Draft {
                 let Place::Body(block) = self.places[old.index()] else { return bad_operand(Block::ENTRY) };
                 bad_operand(block)
             })?);
+        }
+        for block in &mut function.blocks {
+            block.edges = function.insts[block.end as usize - 1].op.edges();
         }
         function.edges.reserve_exact(self.edges.len());
         for edge in &self.edges {

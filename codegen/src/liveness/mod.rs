@@ -1,8 +1,7 @@
 //! Liveness, and the forecasts that steer the allocator.
 //!
 //! Needs a selection. Guarantees exact live-in sets, and marks each operand with its value's next use, or
-//! as its last. The sets come from walking back from each use to the definition, which takes time linear
-//! in their size on any graph.
+//! as its last.
 //!
 //! Within a block the next use is a position. Beyond it, the distance to the nearest use would mislead: in
 //! an interpreter's loop, some case of the switch is about to use every value. So a value's [`Outlook`] is
@@ -13,12 +12,14 @@
 //! would be in memory anyway. Such a *resident* is left out of them: it is stored where it is defined, and
 //! each block that uses it loads it afresh. A `ref` is never one, since roots must be exact.
 
+mod sets;
+
 use std::ops::Range;
 
 use springtail_ir::{Block, Function, Groups, Value};
 
 use crate::cfg::{BlockInfo, Cfg};
-use crate::select::{NextUse, NodeKind, Role, Selection, widen};
+use crate::select::{NextUse, NodeKind, Role, Selection, ValueInfo, widen};
 use crate::{Reg, refill};
 
 /// The number of nodes over which the worth of a use falls to half.
@@ -26,7 +27,9 @@ const HORIZON: f32 = 100.0;
 /// The chance assumed, at a retreating edge, for what the loop uses.
 const GUESS: f32 = 0.5;
 /// A value is resident if it lives across more than this many blocks for each use, and as many again.
-const BLOCKS_PER_USE: usize = 12;
+const BLOCKS_PER_USE: usize = 6;
+/// A loop of up to this many blocks is small.
+const SMALL_LOOP: usize = 24;
 /// How many loops around a use are looked at to judge that.
 const LOOPS_SEEN: usize = 4;
 /// Keeps chances clear of the slow denormal range.
@@ -109,23 +112,14 @@ impl Track {
     }
 }
 
-/// What the search for live values leaves at a block.
-#[derive(Clone, Copy, Debug)]
-struct Stamps {
-    /// The last value found live here, and the last found used in the loop that this block heads.
-    live: Value,
-    used_in_loop: Value,
-    /// How many of its live values are floats.
-    floats: u32,
-}
-
-impl Stamps {
-    const NONE: Stamps = Stamps { live: Value::NONE, used_in_loop: Value::NONE, floats: 0 };
-}
-
 #[derive(Debug, Default)]
 pub struct Liveness {
-    live_in: Groups<LiveIn>,
+    live_ins: Vec<LiveIn>,
+    /// Each block's part of `live_ins`.
+    live_ranges: Vec<Range<u32>>,
+    sets: sets::Sets,
+    /// Whether any float is live from one block to another.
+    has_floats: bool,
     forecasts: Vec<Forecast>,
     /// The outlook of each block parameter.
     params: Vec<Outlook>,
@@ -133,9 +127,9 @@ pub struct Liveness {
     tracks: Vec<Track>,
     scan: u32,
     /// The uses of values outside their own blocks.
-    sorted_uses: Groups<(Value, Block)>,
-    found: Vec<(Block, Value)>,
-    stamps: Vec<Stamps>,
+    uses: Groups<(Value, Block)>,
+    /// For each header, the last value found to be used in its loop.
+    stamps: Vec<Value>,
     residents: Vec<Value>,
 }
 
@@ -145,9 +139,13 @@ impl Liveness {
         let forecast = Forecast { calls_crossed: 0.0, like: Value::NONE, wish: None, is_resident: false };
         refill(&mut self.forecasts, values, forecast);
         refill(&mut self.params, values, Outlook::DEAD);
-        refill(&mut self.tracks, values, Track::LIVE_OUT);
+        // Tracks from earlier functions are stale, since the scans count on.
+        self.tracks.resize(self.tracks.len().max(values), Track::LIVE_OUT);
+        if self.scan > u32::MAX / 2 {
+            self.tracks.fill(Track::LIVE_OUT);
+            self.scan = 0;
+        }
         refill(&mut self.loops, function.blocks().len(), LoopLoad::default());
-        self.scan = 0;
 
         self.find_live_ins(function, cfg, selection);
         if cfg.has_loops {
@@ -161,7 +159,7 @@ impl Liveness {
     /// The values live on entering `block`, apart from its parameters, in rising order.
     #[inline]
     pub fn live_in(&self, block: Block) -> &[LiveIn] {
-        self.live_in.get(block.index())
+        &self.live_ins[widen(&self.live_ranges[block.index()])]
     }
 
     /// The parameters of `block` that are used. The entry block's are defined by its first node instead.
@@ -195,60 +193,49 @@ impl Liveness {
     }
 
     fn find_live_ins(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
-        refill(&mut self.stamps, function.blocks().len(), Stamps::NONE);
-        self.found.clear();
+        let uses = selection.far_uses.iter().map(|&usage| (usage.0.index(), usage));
+        self.uses.fill(selection.values.len(), uses);
         self.residents.clear();
-        self.sorted_uses
-            .fill(selection.values.len(), selection.far_uses.iter().map(|&usage| (usage.0.index(), usage)));
-        for uses in self.sorted_uses.items().chunk_by(|a, b| a.0 == b.0) {
+        self.has_floats = false;
+        self.sets.start(function.blocks().len());
+        for uses in self.uses.items().chunk_by(|a, b| a.0 == b.0) {
             let value = uses[0].0;
-            let (origin, stamps, first) =
-                (selection.value(value).block, &mut self.stamps[..], self.found.len());
+            let ValueInfo { block: origin, is_root, rep, .. } = selection.value(value);
+            self.has_floats |= rep.is_float();
             let is_param = origin != Block::ENTRY && function.params(origin).range().contains(&value.index());
-            if !is_param && !selection.value(value).is_root && is_seldom_used(cfg, origin, uses) {
+            if !is_param && !is_root && is_seldom_used(cfg, origin, uses) {
                 self.forecasts[value.index()].is_resident = true;
                 self.residents.push(value);
-                continue;
-            }
-            stamps[origin.index()].live = value;
-            for &(_, block) in uses {
-                if std::mem::replace(&mut stamps[block.index()].live, value) != value {
-                    self.found.push((block, value));
-                }
-            }
-            // The blocks found are also the list of those to go on from.
-            let mut next = first;
-            while let Some(&(block, _)) = self.found.get(next) {
-                next += 1;
-                for &source in cfg.sources(block) {
-                    if std::mem::replace(&mut stamps[source.index()].live, value) != value {
-                        self.found.push((source, value));
-                    }
-                }
-            }
-            if selection.value(value).rep.is_float() {
-                self.found[first..].iter().for_each(|found| stamps[found.0.index()].floats += 1);
+            } else {
+                self.sets.add(cfg, value, origin, uses.iter().map(|usage| usage.1));
             }
         }
-        let outlook = Outlook { next: NextUse::beyond(0.0), ..Outlook::DEAD };
-        let found = self
-            .found
-            .iter()
-            .map(|&(block, value)| (block.index(), LiveIn { value, outlook, is_used_in_loop: false }));
-        self.live_in.fill(function.blocks().len(), found);
+        self.sets.finish(cfg);
+
+        self.live_ins.clear();
+        refill(&mut self.live_ranges, function.blocks().len(), 0..0);
+        // A header's are wanted before its turn in the scan, which lists those of the other blocks.
+        for &header in cfg.order.iter().filter(|&&block| cfg.has_loops && cfg.block(block).is_header) {
+            let start = self.live_ins.len() as u32;
+            self.sets.for_each_live(header, |value| {
+                self.live_ins.push(LiveIn { value, outlook: Outlook::DEAD, is_used_in_loop: false });
+            });
+            self.live_ranges[header.index()] = start..self.live_ins.len() as u32;
+        }
     }
 
     /// Marks what each loop uses, and guesses its outlook for the retreating edges, which the scan meets
     /// before the header.
     fn guess_at_headers(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
+        refill(&mut self.stamps, function.blocks().len(), Value::NONE);
         let guess = Outlook { next: NextUse::beyond(GUESS), soon: GUESS, before_call: GUESS };
-        for &(value, block) in self.sorted_uses.items() {
+        for &(value, block) in self.uses.items() {
             let origin = selection.value(value).block;
             let mut around = cfg.innermost_loop(block).filter(|_| !cfg.block(block).is_cold);
             while let Some(header) = around.filter(|&header| cfg.is_forward(origin, header))
-                && std::mem::replace(&mut self.stamps[header.index()].used_in_loop, value) != value
+                && std::mem::replace(&mut self.stamps[header.index()], value) != value
             {
-                let live_in = self.live_in.get_mut(header.index());
+                let live_in = &mut self.live_ins[widen(&self.live_ranges[header.index()])];
                 if let Ok(index) = live_in.binary_search_by_key(&value, |live| live.value) {
                     live_in[index] = LiveIn { value, outlook: guess, is_used_in_loop: true };
                 }
@@ -275,7 +262,9 @@ impl Liveness {
                     *track = Track { scan, soon, before_call, ..Track::LIVE_OUT };
                 }
             };
-            self.live_in.get(to.index()).iter().for_each(|live| add(live.value, &live.outlook));
+            self.live_ins[widen(&self.live_ranges[to.index()])]
+                .iter()
+                .for_each(|live| add(live.value, &live.outlook));
             for &(param, arg) in selection.bindings(edge) {
                 if !selection.value(arg).is_constant {
                     add(arg, &self.params[param.index()]);
@@ -360,9 +349,23 @@ impl Liveness {
             };
             Outlook { next: track.next(), soon, before_call }
         };
-        let live_in = self.live_in.get_mut(block.index());
-        live_in.iter_mut().for_each(|live| live.outlook = at_start(live.value, &tracks[live.value.index()]));
-        let floats = self.stamps[block.index()].floats;
+        let (values, start) = (&selection.values[..], self.live_ins.len() as u32);
+        if info.is_header {
+            for live in &mut self.live_ins[widen(&self.live_ranges[block.index()])] {
+                live.outlook = at_start(live.value, &tracks[live.value.index()]);
+            }
+        } else {
+            self.sets.for_each_live(block, |value| {
+                let outlook = at_start(value, &tracks[value.index()]);
+                self.live_ins.push(LiveIn { value, outlook, is_used_in_loop: false });
+            });
+            self.live_ranges[block.index()] = start..self.live_ins.len() as u32;
+        }
+        let live_in = &self.live_ins[widen(&self.live_ranges[block.index()])];
+        let floats = match self.has_floats {
+            true => live_in.iter().filter(|live| values[live.value.index()].rep.is_float()).count() as u32,
+            false => 0,
+        };
         pressure = [pressure[0] + live_in.len() as u32 - floats, pressure[1] + floats];
         for param in function.params(block).iter().filter(|_| block != Block::ENTRY) {
             let track = Some(&tracks[param.index()]).filter(|track| track.scan == scan);
@@ -401,7 +404,7 @@ fn is_seldom_used(cfg: &Cfg, origin: Block, uses: &[(Value, Block)]) -> bool {
         for header in
             loops.take(LOOPS_SEEN).map(|header| cfg.block(header)).filter(|header| header.rank > first)
         {
-            if (header.last_rank - header.rank) as usize <= 2 * BLOCKS_PER_USE {
+            if (header.last_rank - header.rank) as usize <= SMALL_LOOP {
                 return false;
             }
             last = last.max(header.last_rank);
