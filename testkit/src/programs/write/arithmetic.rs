@@ -162,7 +162,9 @@ impl Writer<'_> {
                     self.compare_numbers(result, zero)
                 }
             }
-            7 if self.scope.iter().any(|known| known.kind.ty() == Type::Ref) => self.reference_condition(),
+            7 | 9 | 10 if self.scope.iter().any(|known| known.kind.ty() == Type::Ref) => {
+                self.reference_condition()
+            }
             8 => {
                 let x = self.tested(TypeSet::NUMBER);
                 let zero = self.integer(self.ty(x), 0);

@@ -264,8 +264,15 @@ impl Writer<'_> {
         let places: Vec<_> =
             (0..count).map(|_| Place { id: self.random.bits(), kind: self.some_kind() }).collect();
         // These are chosen first, so that nothing need come between the condition and the branch.
-        let direct: Vec<_> =
+        let mut direct: Vec<_> =
             places.iter().filter_map(|place| self.choose(|known| known.kind == place.kind)).collect();
+        let itself = Known {
+            value: condition,
+            id: self.random.bits(),
+            kind: Kind::Number(Type::I32),
+            is_param: false,
+        };
+        direct.extend(self.random.chance(20).then_some(itself));
         let places: Vec<_> = direct.iter().map(|known| Place { id: !known.id, kind: known.kind }).collect();
         let direct: Vec<_> = direct.iter().map(|known| known.value).collect();
 
