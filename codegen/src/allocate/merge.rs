@@ -53,7 +53,7 @@ impl Candidate {
 #[derive(Debug, Default)]
 pub(super) struct Scratch {
     candidates: Vec<Candidate>,
-    /// Where each value is among the candidates. Other entries are stale.
+    /// Where each value is among the candidates or, until it is one, among the live values. Other entries are stale.
     places: Vec<u32>,
 }
 
@@ -75,6 +75,12 @@ impl Scratch {
             lead: 0.0,
             allowed,
         })
+    }
+
+    /// The entry of a live value that is not a candidate yet.
+    #[inline]
+    fn live_in<'l>(&self, live_in: &'l [LiveIn], value: Value) -> Option<&'l LiveIn> {
+        live_in.get(self.places[value.index()] as usize).filter(|live| live.value == value)
     }
 
     #[inline]
@@ -152,6 +158,7 @@ impl Walk<'_> {
         let (block, function, cfg) = (self.block, self.function, self.cfg);
         let live_in = self.liveness.live_in(block);
         scratch.candidates.clear();
+        live_in.iter().zip(0..).for_each(|(live, place)| scratch.places[live.value.index()] = place);
         self.liveness.params(function, block).for_each(|param| _ = scratch.add(param, true));
         if cfg.block(block).is_header {
             live_in.iter().filter(|live| live.is_used_in_loop).for_each(|&live| _ = scratch.add(live, false));
@@ -166,8 +173,8 @@ impl Walk<'_> {
             for &held in exit {
                 if let Some(candidate) = scratch.find(held.value) {
                     candidate.vote(held, weight);
-                } else if let Ok(index) = live_in.binary_search_by_key(&held.value, |live| live.value) {
-                    scratch.add(live_in[index], false).vote(held, weight);
+                } else if let Some(&live) = scratch.live_in(live_in, held.value) {
+                    scratch.add(live, false).vote(held, weight);
                 }
             }
             for &(param, arg) in self.selection.bindings(edge) {

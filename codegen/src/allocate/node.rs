@@ -49,6 +49,7 @@ impl Walk<'_> {
         match kind {
             NodeKind::Entry | NodeKind::Return | NodeKind::TailCall(_) => return self.transfer(node, None),
             NodeKind::Call(site) => return self.transfer(node, Some(site as usize)),
+            NodeKind::Jump => return self.state.steps.push(Step::Node(node as u32)),
             _ => {}
         }
         let mut demand = self.survey(operands.clone());

@@ -45,8 +45,8 @@ impl Default for Registers {
 
 impl Registers {
     pub fn reset(&mut self, values: usize) {
-        (self.occupied, self.dirty) = (RegSet::EMPTY, RegSet::EMPTY);
-        refill(&mut self.by_value, values, None);
+        self.release_all();
+        self.by_value.resize(self.by_value.len().max(values), None);
     }
 
     #[inline]

@@ -125,14 +125,14 @@ impl Resolver<'_> {
             while let Some(birth) = self.state.births.pop_if(|birth| birth.step as usize == index) {
                 self.store(birth.value, birth.reg);
             }
-            match self.state.steps[index].clone() {
+            match self.state.steps[index] {
                 Step::Move(step) => {
                     let (rep, from, to) = self.resolve_move(step);
                     self.state.allocation.actions.push(Action::Move { rep, from, to });
                 }
                 Step::Spill(value, reg) if !self.is_stored_at_birth(value) => self.store(value, reg),
                 Step::Spill(..) => {}
-                Step::Parallel(moves) => self.resolve_parallel(moves),
+                Step::Parallel(ref moves) => self.resolve_parallel(moves.clone()),
                 Step::Node(node) => self.state.allocation.actions.push(Action::Node(node)),
             }
         }

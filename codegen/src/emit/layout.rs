@@ -32,8 +32,8 @@ impl Layout {
         refill(&mut self.landings, function.blocks().len(), Block::ENTRY);
         for &block in cfg.order[1..].iter().rev() {
             let is_empty = allocation.of_block(block).len() == 1 && !cfg.block(block).is_header;
-            self.landings[block.index()] = match jump_of(function, block) {
-                Some(edge) if is_empty && allocation.of_edge(edge).is_empty() => {
+            self.landings[block.index()] = match is_empty.then(|| jump_of(function, block)).flatten() {
+                Some(edge) if allocation.of_edge(edge).is_empty() => {
                     let to = function.edge(edge).to;
                     if cfg.is_forward(block, to) { self.landings[to.index()] } else { to }
                 }
@@ -66,8 +66,8 @@ impl Layout {
         let edges = function.successors(block);
         let leads_on = |edge: Edge| Some(self.landings[function.edge(edge).to.index()]) == next;
         let onward = edges.iter().filter(|_| edges.len() <= 2).find(|&edge| leads_on(edge));
-        if jump_of(function, block).is_none() {
-            let has_stub = |edge: &Edge| !allocation.of_edge(*edge).is_empty();
+        let has_stub = |edge: &Edge| !allocation.of_edge(*edge).is_empty();
+        if edges.iter().any(|edge| has_stub(&edge)) && jump_of(function, block).is_none() {
             for edge in edges.iter().filter(has_stub).filter(|&edge| Some(edge) != onward) {
                 if cfg.probability(edge) > 0.5 {
                     self.pieces.push(Piece::Stub(edge));

@@ -1,7 +1,7 @@
 //! Liveness, and the forecasts that steer the allocator.
 //!
-//! Needs a selection. Guarantees exact live-in sets, and marks each operand with its value's next use, or
-//! as its last.
+//! Needs a selection. Guarantees live-in sets that are exact but for residents (below), and marks each
+//! operand with its value's next use, or as its last.
 //!
 //! Within a block the next use is a position. Beyond it, the distance to the nearest use would mislead: in
 //! an interpreter's loop, some case of the switch is about to use every value. So a value's [`Outlook`] is
@@ -138,7 +138,9 @@ impl Liveness {
         let values = selection.values.len();
         let forecast = Forecast { calls_crossed: 0.0, like: Value::NONE, wish: None, is_resident: false };
         refill(&mut self.forecasts, values, forecast);
-        refill(&mut self.params, values, Outlook::DEAD);
+        // The scan writes each parameter's outlook before anything reads it, but for the entry block's.
+        self.params.resize(self.params.len().max(values), Outlook::DEAD);
+        self.params[function.params(Block::ENTRY).range()].fill(Outlook::DEAD);
         // Tracks from earlier functions are stale, since the scans count on.
         self.tracks.resize(self.tracks.len().max(values), Track::LIVE_OUT);
         if self.scan > u32::MAX / 2 {

@@ -270,18 +270,26 @@ impl<'a, T: Select> Selector<'a, T> {
     /// Adds an operand to the open node.
     // Passing an operand through memory stalls the processor, as it is written in parts and read whole.
     #[inline(always)]
-    pub fn add(&mut self, mut operand: Operand) {
-        if operand.role != Role::Temp {
-            operand.class = self.rep(operand.value).class();
-        }
+    pub fn add(&mut self, operand: Operand) {
+        let Operand { value, role, allowed, class, slot_allowed, location, .. } = operand;
+        let class = if role == Role::Temp { class } else { self.rep(value).class() };
         if operand.is_read() {
-            self.need(operand.value);
+            self.need(value);
         }
-        operand.allowed = operand.allowed & operand.class.registers() & self.machine.allocatable;
-        if let Some(reg) = operand.allowed.only() {
+        let allowed = allowed & class.registers() & self.machine.allocatable;
+        if let Some(reg) = allowed.only() {
             self.fixed |= reg;
         }
-        self.state.selection.operands.push(operand);
+        let next = NextUse::NEVER;
+        self.state.selection.operands.push(Operand {
+            value,
+            role,
+            allowed,
+            class,
+            slot_allowed,
+            next,
+            location,
+        });
     }
 
     /// Closes the open node.
