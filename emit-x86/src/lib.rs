@@ -1,8 +1,8 @@
 //! Springtail's x86-64 and x86-32 targets, from one body of code.
 //!
-//! `select/` chooses a [`form`] for each instruction, and `emit/` encodes it. dynasm assembles the
-//! sequences whose registers are fixed. It would give a register chosen at run time its longest encoding,
-//! so `encode.rs` finishes those forms.
+//! `select/` chooses a form (`form.rs`) for each instruction, and `emit/` encodes it.
+//! dynasm assembles the sequences whose registers are fixed. It would give a register chosen at run time
+//! its longest encoding, so `encode.rs` finishes those forms.
 
 #![forbid(unsafe_code)]
 
