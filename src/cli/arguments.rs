@@ -135,7 +135,7 @@ impl Machine {
 
 #[derive(Args)]
 pub struct Compiling {
-    /// How hard to optimise [default: 0 to run code, else 2]
+    /// The level; both make the same code [default: 0 to run code, else 2]
     #[arg(short = 'O', overrides_with = "level")]
     level: Option<Level>,
     /// Compile on N threads, or on one for each processor if N is 0

@@ -223,3 +223,28 @@ fn a_listing_shows_the_ir_roots_traps_symbols_and_unwinding_on_every_target() {
         assert!(!listing.contains("(bad)"), "{target}:\n{listing}");
     }
 }
+
+/// Ten values, one after another, are each carried across many blocks to a single use.
+fn far_carried_values(loops_back: bool) -> String {
+    let mut source = String::from("writable data @p = zero 8\nfn tail @f() {\n jump b0_0\n");
+    for value in 0..10 {
+        source += &format!("b{value}_0:\n %v{value}: i64 = load [@p]\n jump b{value}_1\n");
+        source.extend((1..40).map(|block| format!("b{value}_{block}:\n jump b{value}_{}\n", block + 1)));
+        source += &format!("b{value}_40:\n store [@p], %v{value}\n jump b{}_0\n", value + 1);
+    }
+    let end =
+        if loops_back { "%again: i32 = load [@p]\n br %again, b8_20, done\ndone:\n ret" } else { "ret" };
+    source + &format!("b10_0:\n {end}\n}}\n")
+}
+
+#[test]
+fn far_carried_values_share_a_slot_unless_a_loop_keeps_one_alive() {
+    for (loops_back, slots) in [(false, 1), (true, 2)] {
+        let compiled = compile(&far_carried_values(loops_back));
+        let in_frame =
+            compiled.instructions.iter().filter(|instruction| instruction.memory_base() == Register::RBP);
+        let offsets: std::collections::BTreeSet<u64> =
+            in_frame.map(Instruction::memory_displacement64).collect();
+        assert_eq!(offsets.len(), slots, "\n{}", compiled.listing);
+    }
+}

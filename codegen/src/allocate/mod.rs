@@ -163,7 +163,7 @@ impl Allocator {
         refill(&mut self.boundaries, blocks, [0..0, 0..0]);
         refill(&mut self.loop_registers, blocks, RegSet::EMPTY);
         refill(&mut self.spills, values, Spills::default());
-        for resident in liveness.residents() {
+        for (resident, _) in liveness.residents() {
             self.spills[resident.index()] =
                 Spills { has_slot: true, count: 1, frequency: f32::INFINITY, is_stored_at_birth: true };
         }

@@ -40,6 +40,8 @@ pub(super) struct Slots {
     ranges_by_family: Groups<(u32, u32)>,
     /// From a head and the start of one of its ranges, to the end.
     tree: BTreeMap<(u32, u32), u32>,
+    /// For each rank, the first position at or after its block's end that no edge goes back across.
+    horizons: Vec<u32>,
     moving: Vec<(u32, u32)>,
     by_start: Vec<u32>,
     active: BinaryHeap<Reverse<(u32, u32)>>,
@@ -111,11 +113,30 @@ impl Slots {
                 }
             }
         }
-        // A definition comes before every block that it reaches without passing it again.
-        for number in context.liveness.residents().iter().filter_map(|value| self.numbers[value.index()]) {
-            self.families[number as usize].end = u32::MAX;
+        if !context.liveness.residents().is_empty() {
+            self.extend_residents(context, selection);
         }
         self.ranges.extend(self.families.iter().map(|family| (family.head, (family.latest, family.end))));
+    }
+
+    /// A resident is live only in blocks that its definition dominates, which come after it, and that can
+    /// reach a use. None can from beyond a point after the last use that no edge goes back across.
+    fn extend_residents(&mut self, context: Context, selection: &Selection) {
+        let cfg = context.cfg;
+        let mut furthest_source = 0;
+        self.horizons.clear();
+        for (rank, &block) in cfg.order.iter().enumerate() {
+            let sources = cfg.sources(block).iter().map(|&source| cfg.block(source).rank as usize);
+            furthest_source = sources.fold(furthest_source, usize::max);
+            if furthest_source <= rank {
+                self.horizons.resize(rank + 1, 2 * selection.nodes_of(block).end as u32);
+            }
+        }
+        for &(value, last_use) in context.liveness.residents() {
+            if let Some(number) = self.numbers[value.index()] {
+                self.families[number as usize].end = self.horizons[last_use as usize];
+            }
+        }
     }
 
     #[inline]

@@ -130,7 +130,7 @@ pub struct Liveness {
     uses: Groups<(Value, Block)>,
     /// For each header, the last value found to be used in its loop.
     stamps: Vec<Value>,
-    residents: Vec<Value>,
+    residents: Vec<(Value, u32)>,
 }
 
 impl Liveness {
@@ -184,8 +184,8 @@ impl Liveness {
         &self.forecasts[value.index()]
     }
 
-    /// The values that must be stored at their definitions, and keep their slots from there on.
-    pub fn residents(&self) -> &[Value] {
+    /// The values that must be stored at their definitions, each with the greatest rank of a block that uses it.
+    pub fn residents(&self) -> &[(Value, u32)] {
         &self.residents
     }
 
@@ -207,7 +207,8 @@ impl Liveness {
             let is_param = origin != Block::ENTRY && function.params(origin).range().contains(&value.index());
             if !is_param && !is_root && is_seldom_used(cfg, origin, uses) {
                 self.forecasts[value.index()].is_resident = true;
-                self.residents.push(value);
+                let last_use = uses.iter().map(|usage| cfg.block(usage.1).rank).fold(0, u32::max);
+                self.residents.push((value, last_use));
             } else {
                 self.sets.add(cfg, value, origin, uses.iter().map(|usage| usage.1));
             }

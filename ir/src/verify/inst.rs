@@ -43,9 +43,11 @@ impl<'a> Checker<'a> {
             Op::Param | Op::Result => refuse!("the instruction before has no such result"),
 
             Op::Unary(op) => (1, Some(self.among(x, op.types(), "the operand")?)),
-            Op::Binary(op) => (2, Some(self.pair(x, y, op.types())?)),
+            Op::Binary(op) => (2, Some(self.signless_pair(x, y, op.types(), op.name())?)),
             Op::Overflow(op) => return self.shape(2, &[self.pair(x, y, op.types())?, Type::I32]),
-            Op::Compare(condition) => (2, self.pair(x, y, condition.types()).map(|_| Some(Type::I32))?),
+            Op::Compare(condition) => {
+                (2, self.signless_pair(x, y, condition.types(), condition.name()).map(|_| Some(Type::I32))?)
+            }
             Op::Convert(op) => {
                 let (from, to) = (self.operand(x, "the operand")?, self.result(TypeSet::ANY)?);
                 if !op.accepts(from, to) {
@@ -175,6 +177,18 @@ impl<'a> Checker<'a> {
             (first, second) if first == second => Ok(first),
             (first, second) => refuse!("the operands are {first} and {second}, but must have one type"),
         }
+    }
+
+    /// The same, for an operation whose name may be the float form of a signed and an unsigned one.
+    #[inline(always)]
+    fn signless_pair(&self, x: Value, y: Value, types: TypeSet, name: &str) -> Checked<Type> {
+        if types == TypeSet::FLOAT
+            && matches!(name, "div" | "lt" | "le" | "gt" | "ge")
+            && self.operand(x, "the first operand")?.is_int()
+        {
+            refuse!("`{name}` is for floats; integers have the signed `s{name}` and the unsigned `u{name}`");
+        }
+        self.pair(x, y, types)
     }
 
     /// Checks values against as many types.

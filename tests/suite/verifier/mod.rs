@@ -381,3 +381,12 @@ fn tail_calls() {
     };
     assert_cause(tail_call(tail(), tail(), slot), "an address in this frame");
 }
+
+#[test]
+fn a_float_operation_on_integers_names_the_integer_ones() {
+    for name in ["lt", "ge", "div"] {
+        let source = format!("fn c @f(%x: i32) -> i32 {{\n %y = {name} %x, %x\n ret %y\n}}");
+        let message = springtail::ir::text::parse(&source, "f.sir").unwrap_err().remove(0).message;
+        assert!(message.contains(&format!("`s{name}` and the unsigned `u{name}`")), "{message}");
+    }
+}
