@@ -134,7 +134,11 @@ impl Walk<'_> {
         let candidates = &mut scratch.candidates;
         let is_header = self.cfg.block(self.block).is_header;
         candidates.retain(|candidate| candidate.present > 0.0 || is_header && candidate.live.is_used_in_loop);
-        candidates.sort_unstable_by_key(|c| (NextUse::beyond(c.live.outlook.soon), c.live.value));
+        // The most wanted come first, which matters only where some may get no seat.
+        let int_seats = (self.pool & RegClass::Int.registers()).len();
+        if is_header || candidates.len() > int_seats {
+            candidates.sort_unstable_by_key(|c| (NextUse::beyond(c.live.outlook.soon), c.live.value));
+        }
         for class in RegClass::ALL {
             if is_header {
                 self.admit_to_loop(candidates, class);

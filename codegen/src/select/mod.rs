@@ -161,6 +161,7 @@ impl<'a, T: Select> Selector<'a, T> {
     fn select_block(&mut self, block: Block) {
         let start = self.state.selection.nodes.len() as u32;
         self.block = block;
+        self.function.successors(block).iter().for_each(|edge| self.bind_edge(edge));
         let mut a_later_result_is_needed = false;
         for value in self.function.body(block).iter().rev() {
             let (usage, op) = (self.state.usage[value.index()], &self.state.insts[value.index()].op);
@@ -192,9 +193,6 @@ impl<'a, T: Select> Selector<'a, T> {
 
     fn select_root(&mut self, value: Value) {
         let Inst { op, args, .. } = self.inst(value);
-        for edge in op.edges().iter() {
-            self.bind_edge(edge);
-        }
         match op {
             Op::Convert(conversion) if self.is_copy(conversion, value, args[0]) => self.copy(value, args[0]),
             Op::Copy(list) => self.select_copy(self.function.list(list)),

@@ -1,8 +1,8 @@
 //! Who uses each value, and so what may be folded into what.
 
-use springtail_ir::{AccessFlags, Block, ConvertOp, Inst, Op, Type, Value, WordSize};
+use springtail_ir::{AccessFlags, Block, ConvertOp, Function, Inst, Op, Type, Value, WordSize};
 
-use super::{Select, Selector, ValueInfo};
+use super::{Select, Selected, Selector, ValueInfo};
 use crate::Rep;
 use crate::cfg::Cfg;
 
@@ -42,6 +42,27 @@ pub(super) fn describe(inst: &Inst, block: Block, word: WordSize) -> ValueInfo {
     let (ty, is_constant) = (inst.ty.unwrap_or(Type::I32), inst.op.is_constant());
     let is_root = ty == Type::Ref && !is_constant;
     ValueInfo { rep: Rep::of(ty, word), is_root, is_constant, is_renaming: false, block }
+}
+
+/// Looks through conversions between integer types of one size. It reads the IR itself, not the copy, so
+/// that it gives the same answer before and after the copy's operands are rewritten.
+#[inline]
+fn canonical(function: &Function, values: &[ValueInfo], mut value: Value) -> Value {
+    for _ in 0..LOOK_THROUGH {
+        if !values[value.index()].is_renaming {
+            break;
+        }
+        value = function.inst(value).args[0];
+    }
+    value
+}
+
+#[inline]
+fn count_use(function: &Function, values: &[ValueInfo], usage: &mut [Usage], value: Value) -> Value {
+    let value = canonical(function, values, value);
+    let count = &mut usage[value.index()].count;
+    *count = count.saturating_add(1);
+    value
 }
 
 impl<T: Select> Selector<'_, T> {
@@ -100,36 +121,37 @@ impl<T: Select> Selector<'_, T> {
             for edge in function.successors(block).iter().map(|edge| function.edge(edge)) {
                 for (param, &arg) in function.params(edge.to).iter().zip(function.list(edge.args)) {
                     if self.state.usage[param.index()].count > 0 || !cfg.is_forward(block, edge.to) {
-                        self.count_use(arg);
+                        count_use(function, &self.state.selection.values, &mut self.state.usage, arg);
                     }
                 }
             }
-            let mut a_later_result_is_used = false;
-            for value in function.body(block).iter().rev() {
-                let (Inst { op, args, .. }, usage) = (self.inst(value), &mut self.state.usage[value.index()]);
-                epoch += u32::from(op.is_effect());
-                (usage.epoch, usage.loads_after) = (epoch, loads);
-                loads += u32::from(matches!(op, Op::Load(_)));
-                if let Op::Result = op {
-                    a_later_result_is_used |= usage.count > 0;
-                } else if std::mem::take(&mut a_later_result_is_used) || usage.count > 0 || op.is_required() {
-                    for (place, arg) in args.into_iter().enumerate().filter(|&(_, arg)| arg != Value::NONE) {
-                        self.state.insts[value.index()].args[place] = self.count_use(arg);
+            let (body, mut a_later_result_is_used) = (function.body(block).range(), false);
+            let Selected { insts, usage, selection, .. } = &mut *self.state;
+            let (usage, values) = (&mut usage[..], &selection.values[..]);
+            for (index, inst) in body.clone().zip(&mut insts[body]).rev() {
+                let (is_effect, is_used) = (inst.op.is_effect(), usage[index].count > 0);
+                epoch += u32::from(is_effect);
+                (usage[index].epoch, usage[index].loads_after) = (epoch, loads);
+                loads += u32::from(matches!(inst.op, Op::Load(_)));
+                if let Op::Result = inst.op {
+                    a_later_result_is_used |= is_used;
+                } else if std::mem::take(&mut a_later_result_is_used) | is_used | is_effect
+                    || inst.op.is_required()
+                {
+                    for arg in inst.args.iter_mut().filter(|arg| **arg != Value::NONE) {
+                        *arg = count_use(function, values, usage, *arg);
                     }
-                    function.list(op.list()).iter().for_each(|&arg| _ = self.count_use(arg));
+                    if is_effect {
+                        function
+                            .list(inst.op.list())
+                            .iter()
+                            .for_each(|&arg| _ = count_use(function, values, usage, arg));
+                    }
                 }
             }
             let values = function.params(block).range().start..function.body(block).range().end;
             self.state.selection.values[values].iter_mut().for_each(|info| info.block = block);
         }
-    }
-
-    #[inline]
-    fn count_use(&mut self, value: Value) -> Value {
-        let value = self.canonical(value);
-        let count = &mut self.state.usage[value.index()].count;
-        *count = count.saturating_add(1);
-        value
     }
 
     /// Notes that a node or an edge of the block at hand reads `value`.
@@ -144,17 +166,9 @@ impl<T: Select> Selector<'_, T> {
         }
     }
 
-    /// Looks through conversions between integer types of one size. It reads the IR itself, not the copy,
-    /// so that it gives the same answer before and after the copy's operands are rewritten.
     #[inline]
-    pub(super) fn canonical(&self, mut value: Value) -> Value {
-        for _ in 0..LOOK_THROUGH {
-            if !self.state.selection.value(value).is_renaming {
-                break;
-            }
-            value = self.function.inst(value).args[0];
-        }
-        value
+    pub(super) fn canonical(&self, value: Value) -> Value {
+        canonical(self.function, &self.state.selection.values, value)
     }
 
     /// Whether a conversion leaves a register's bits as they are.
