@@ -127,8 +127,18 @@ impl CodeMemory {
     /// Reserves addresses for `capacity` bytes, or [`CodeMemory::MAX_CAPACITY`]. That uses no memory yet.
     pub fn reserve(capacity: usize) -> Result<CodeMemory, MemoryError> {
         let size = capacity.clamp(1, Self::MAX_CAPACITY).next_multiple_of(GRANULE);
-        let range = Mapping::new(size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1)
-            .ok_or_else(|| MemoryError::last("reserve addresses for code"))?;
+        // libgcc takes a function whose address has 32 low zero bits for one that a linker discarded, and
+        // will not unwind through it. A range with such an address is held, so that the next differs.
+        let mut unfit = Vec::new();
+        let range = loop {
+            let range = Mapping::new(size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1)
+                .ok_or_else(|| MemoryError::last("reserve addresses for code"))?;
+            let start = range.address as u64;
+            if start.next_multiple_of(1 << 32) >= start + size as u64 {
+                break range;
+            }
+            unfit.push(range);
+        };
         let process = std::process::id();
         Ok(CodeMemory { range, used: 0, chunks: Vec::new(), rooms: Default::default(), process })
     }
@@ -255,4 +265,18 @@ fn memory_file(size: usize) -> Result<OwnedFd, MemoryError> {
     let file = std::fs::File::from(unsafe { OwnedFd::from_raw_fd(file) });
     file.set_len(size as u64).map_err(|cause| MemoryError::Refused { action: ACTION, cause })?;
     Ok(file.into())
+}
+
+#[cfg(all(test, target_pointer_width = "64"))]
+mod tests {
+    use super::CodeMemory;
+
+    /// Laid end to end, as the system lays them, five of these would cover two such addresses.
+    #[test]
+    fn no_range_holds_a_multiple_of_four_gib() {
+        let ranges = [(); 5].map(|()| CodeMemory::reserve(CodeMemory::MAX_CAPACITY).unwrap());
+        for range in &ranges {
+            assert_eq!((range.base() - 1) >> 32, (range.base() + CodeMemory::MAX_CAPACITY - 1) >> 32);
+        }
+    }
 }
