@@ -41,8 +41,56 @@ pub(crate) const SAFEPOINTS: Array<3> = Array { field: 28 };
 /// Instruction, reason, position.
 pub(crate) const TRAPS: Array<3> = Array { field: 36 };
 
-/// The kind of frame that `c` and `tail` functions have.
-pub(crate) const NATIVE_FRAME: u32 = 0;
+/// Which stack a function's frame is on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FrameKind {
+    /// The thread's own: a `c` or `tail` function. Roots count from the frame pointer.
+    #[default]
+    Native,
+    /// A process's. Roots count from the frame's *base*, the address of its return address.
+    Guest {
+        /// How many context words its module pins.
+        pinned: u8,
+    },
+}
+
+impl FrameKind {
+    pub(crate) fn number(self) -> u32 {
+        match self {
+            FrameKind::Native => 0,
+            FrameKind::Guest { pinned } => 1 + u32::from(pinned),
+        }
+    }
+
+    pub(crate) fn from_number(number: u32) -> Option<FrameKind> {
+        match number.checked_sub(1) {
+            None => Some(FrameKind::Native),
+            Some(pinned) => Some(FrameKind::Guest { pinned: pinned.try_into().ok()? }),
+        }
+    }
+}
+
+/// What a safepoint of a `guest` function has besides the offsets of its roots. A mask has a bit for each
+/// register, by its number in the instruction set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct GuestState {
+    /// How many of the offsets, at their end, are of `stackptr`s.
+    pub stackptr_count: u32,
+    /// The registers that hold `ref`s.
+    pub ref_registers: u32,
+    /// The registers that hold `stackptr`s.
+    pub stackptr_registers: u32,
+    /// The bytes from the stack pointer, once the call has returned, up to the frame's base.
+    pub frame_size: u32,
+    /// At an entry, the bytes below the base that the function is about to take, never 0. Elsewhere 0.
+    pub needed: u32,
+    /// The integer registers that are live, roots included.
+    pub live_registers: u32,
+    /// The float registers that are live.
+    pub live_float_registers: u32,
+    /// How much of the context's overflow area is live.
+    pub overflow_bytes: u32,
+}
 
 /// The fields of a root set before its offsets: the counts of `ref` and `stackptr` slots, and the masks of
 /// registers that hold each.

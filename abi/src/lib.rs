@@ -2,16 +2,17 @@
 //!
 //! A frame table describes a stretch of generated code: its functions, the roots at each safepoint, and
 //! its traps. `docs/frame-table.md` specifies the format. [`TableBuilder`] writes it for the JIT and for
-//! object files alike, and [`FrameTable`] reads it.
+//! object files alike, and [`FrameTable`] reads it. The [`context`] is what `guest` code knows of its thread.
 
 #![forbid(unsafe_code)]
 
+pub mod context;
 mod format;
 mod read;
 mod write;
 
-pub use format::{CODE_FIELD, HEADER_SIZE, MAGIC, NOTE_START, VERSION};
-pub use read::{FrameTable, FunctionInfo, Position, SafepointInfo, TrapInfo};
+pub use format::{CODE_FIELD, FrameKind, GuestState, HEADER_SIZE, MAGIC, NOTE_START, VERSION};
+pub use read::{FrameTable, FunctionInfo, GuestSafepoint, Position, SafepointInfo, TrapInfo};
 pub use write::{RootSet, TableBuilder};
 
 #[cfg(test)]
@@ -23,14 +24,14 @@ mod tests {
     /// Two functions with a gap between. The second ends in a call.
     fn example() -> Vec<u8> {
         let mut table = TableBuilder::default();
-        table.function("f", 0, 20, 32);
-        let roots = table.root_set(&[-8, 16]);
+        table.function("f", 0, 20, 32, FrameKind::Native);
+        let roots = table.root_set(&[-8, 16], None);
         table.safepoint(9, roots, Some(PLACE));
-        let none = table.root_set(&[]);
+        let none = table.root_set(&[], None);
         table.safepoint(14, none, None);
         table.trap(18, 3, Some(PLACE));
-        table.function("four", 32, 8, 0);
-        let roots = table.root_set(&[-8, 16]);
+        table.function("four", 32, 8, 0, FrameKind::Native);
+        let roots = table.root_set(&[-8, 16], None);
         table.safepoint(40, roots, None);
         table.finish(40).unwrap()
     }
@@ -68,6 +69,34 @@ mod tests {
         assert_eq!([9, 10, 14, 40].map(roots), [Some(vec![-8, 16]), None, Some(vec![]), Some(vec![-8, 16])]);
         assert_eq!(table.trap_at(code + 18), Some(TrapInfo { reason: 3, position: Some(PLACE) }));
         assert_eq!((table.trap_at(code + 19), table.function_at(code - 1)), (None, None));
+    }
+
+    #[test]
+    fn a_guest_root_set_has_the_bytes_of_the_documentation() {
+        let state = GuestState {
+            stackptr_count: 1,
+            ref_registers: 2,
+            stackptr_registers: 4,
+            frame_size: 24,
+            needed: 40,
+            live_registers: 7,
+            live_float_registers: 9,
+            overflow_bytes: 16,
+        };
+        let mut table = TableBuilder::default();
+        table.function("g", 0, 8, 24, FrameKind::Guest { pinned: 2 });
+        let roots = table.root_set(&[-16, 9, -24], Some(state));
+        table.safepoint(5, roots, None);
+        let bytes = table.finish(8).unwrap();
+        let fields: Vec<i32> = bytes.as_chunks().0.iter().map(|&field| i32::from_le_bytes(field)).collect();
+        assert_eq!(fields[13..], [2, 1, 2, 4, -16, 9, -24, 24, 40, 7, 9, 16, 0, 8, 44, 24, 3, 5, 52, 0]);
+
+        let table = FrameTable::new(&bytes).unwrap();
+        let code = table.code().start;
+        assert_eq!(table.function_at(code).unwrap().kind, FrameKind::Guest { pinned: 2 });
+        let guest = table.safepoint_at(code + 5).unwrap().guest().unwrap();
+        assert_eq!(guest.state, state);
+        assert_eq!((guest.refs().collect(), guest.stackptrs().collect()), (vec![-16, 9], vec![-24]));
     }
 
     #[test]

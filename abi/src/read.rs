@@ -36,13 +36,17 @@ pub struct FunctionInfo<'a> {
     /// The size of its instructions in bytes.
     pub size: u32,
     /// The bytes from the stack pointer up to the frame pointer in its body, or 0 if it has no frame.
+    /// A guest frame's base stands for its frame pointer.
     pub frame_size: u32,
+    /// Which stack its frame is on.
+    pub kind: FrameKind,
 }
 
 /// A safepoint in a frame table.
 #[derive(Clone, Copy, Debug)]
 pub struct SafepointInfo<'a> {
     table: FrameTable<'a>,
+    roots: u32,
     refs: &'a [[u8; 4]],
     position: u32,
 }
@@ -50,13 +54,63 @@ pub struct SafepointInfo<'a> {
 impl<'a> SafepointInfo<'a> {
     /// Where the live `ref`s are, in bytes from the frame pointer, in rising order.
     pub fn refs(&self) -> impl ExactSizeIterator<Item = i32> + use<'a> {
-        self.refs.iter().map(|&bytes| i32::from_le_bytes(bytes))
+        offsets(self.refs)
     }
 
     /// The source position of the call.
     pub fn position(&self) -> Option<Position<'a>> {
         self.table.position(self.position)
     }
+
+    /// All that there is to know of it, which makes sense only if it is in a `guest` function.
+    pub fn guest(&self) -> Option<GuestSafepoint<'a>> {
+        let [_, stackptr_count, ref_registers, stackptr_registers] =
+            self.table.fields(self.roots as usize)?;
+        let rest = self.table.words(self.roots as usize)?.get(ROOT_SET_FIELDS + self.refs.len()..)?;
+        let (stackptrs, rest) = rest.split_at_checked(stackptr_count as usize)?;
+        let [frame_size, needed, live_registers, live_float_registers, overflow_bytes] =
+            rest.first_chunk()?.map(u32::from_le_bytes);
+        let state = GuestState {
+            stackptr_count,
+            ref_registers,
+            stackptr_registers,
+            frame_size,
+            needed,
+            live_registers,
+            live_float_registers,
+            overflow_bytes,
+        };
+        Some(GuestSafepoint { state, refs: self.refs, stackptrs })
+    }
+}
+
+/// A safepoint of a `guest` function. An offset counts in bytes from the frame's base, but an odd one is
+/// one more than an offset in the context's overflow area.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GuestSafepoint<'a> {
+    /// The frame's size, and the registers.
+    pub state: GuestState,
+    refs: &'a [[u8; 4]],
+    stackptrs: &'a [[u8; 4]],
+}
+
+impl<'a> GuestSafepoint<'a> {
+    /// Where the `ref`s in memory are.
+    #[inline]
+    pub fn refs(&self) -> impl ExactSizeIterator<Item = i32> + use<'a> {
+        offsets(self.refs)
+    }
+
+    /// Where the `stackptr`s in memory are.
+    #[inline]
+    pub fn stackptrs(&self) -> impl ExactSizeIterator<Item = i32> + use<'a> {
+        offsets(self.stackptrs)
+    }
+}
+
+#[inline]
+fn offsets(fields: &[[u8; 4]]) -> impl ExactSizeIterator<Item = i32> {
+    fields.iter().map(|&bytes| i32::from_le_bytes(bytes))
 }
 
 /// A trap in a frame table.
@@ -104,9 +158,10 @@ impl<'a> FrameTable<'a> {
     /// The function that has an instruction at `address`. For a return address, ask for the byte before.
     pub fn function_at(&self, address: usize) -> Option<FunctionInfo<'a>> {
         let offset = self.offset_of(address)?;
-        let [start, size, name, frame_size, _] = self.last_not_above(FUNCTIONS, offset)?;
+        let [start, size, name, frame_size, kind] = self.last_not_above(FUNCTIONS, offset)?;
         let (name, address) = (self.string(name)?, address - (offset - start) as usize);
-        (offset - start < size).then_some(FunctionInfo { name, address, size, frame_size })
+        let kind = FrameKind::from_number(kind)?;
+        (offset - start < size).then_some(FunctionInfo { name, address, size, frame_size, kind })
     }
 
     /// The safepoint whose call returns to `address`.
@@ -114,7 +169,7 @@ impl<'a> FrameTable<'a> {
         let [_, roots, position] = self.exactly(SAFEPOINTS, address)?;
         let count = self.field(roots as usize)?;
         let refs = self.words(roots as usize)?.get(ROOT_SET_FIELDS..)?.get(..count as usize)?;
-        Some(SafepointInfo { table: *self, refs, position })
+        Some(SafepointInfo { table: *self, roots, refs, position })
     }
 
     /// The trap of the instruction that starts at `address`.

@@ -19,7 +19,7 @@ pub struct TableBuilder<'a> {
     functions: Vec<[u32; 5]>,
     safepoints: Vec<[u32; 3]>,
     traps: Vec<[u32; 3]>,
-    root_sets: HashMap<&'a [i32], u32>,
+    root_sets: HashMap<(&'a [i32], Option<GuestState>), u32>,
     files: HashMap<&'a str, u32>,
     positions: HashMap<[u32; 3], u32>,
 }
@@ -40,16 +40,23 @@ impl Default for TableBuilder<'_> {
 
 impl<'a> TableBuilder<'a> {
     /// Adds the function that takes `size` bytes from the code offset `start`.
-    pub fn function(&mut self, name: &str, start: u32, size: u32, frame_size: u32) {
+    pub fn function(&mut self, name: &str, start: u32, size: u32, frame_size: u32, kind: FrameKind) {
         let name = push_string(&mut self.bytes, name);
-        self.functions.push([start, size, name, frame_size, NATIVE_FRAME]);
+        self.functions.push([start, size, name, frame_size, kind.number()]);
     }
 
-    /// The set of `ref`s at these offsets from the frame pointer, which are in rising order.
-    pub fn root_set(&mut self, refs: &'a [i32]) -> RootSet {
-        RootSet(*self.root_sets.entry(refs).or_insert_with(|| {
-            let head: [u32; ROOT_SET_FIELDS] = [refs.len() as u32, 0, 0, 0];
-            push_fields(&mut self.bytes, head.into_iter().chain(refs.iter().map(|&offset| offset as u32)))
+    /// The set of roots at these offsets: the `ref`s in rising order, then any `stackptr`s likewise.
+    pub fn root_set(&mut self, offsets: &'a [i32], guest: Option<GuestState>) -> RootSet {
+        RootSet(*self.root_sets.entry((offsets, guest)).or_insert_with(|| {
+            let GuestState { stackptr_count, ref_registers, stackptr_registers, .. } =
+                guest.unwrap_or_default();
+            let head: [u32; ROOT_SET_FIELDS] =
+                [offsets.len() as u32 - stackptr_count, stackptr_count, ref_registers, stackptr_registers];
+            let tail = guest.into_iter().flat_map(|it| {
+                [it.frame_size, it.needed, it.live_registers, it.live_float_registers, it.overflow_bytes]
+            });
+            let offsets = offsets.iter().map(|&offset| offset as u32);
+            push_fields(&mut self.bytes, head.into_iter().chain(offsets).chain(tail))
         }))
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use springtail_abi::{FrameKind, GuestState};
 use springtail_ir::{Error, Function, SourcePos, Symbol, TrapCode, Value, Verified};
 
 /// A compiler for one target. It keeps its scratch memory from one function to the next.
@@ -93,6 +94,8 @@ pub struct CompiledFunction {
     pub unwind: Vec<UnwindStep>,
     /// The bytes from the stack pointer up to the frame pointer in the function's body, or 0 with no frame.
     pub frame_size: u32,
+    /// Which stack the frame is on. A guest frame's base stands for its frame pointer, here and in `roots`.
+    pub frame_kind: FrameKind,
     /// The calls at which a collection may happen.
     pub safepoints: Vec<Safepoint>,
     /// The roots of all the safepoints, as offsets in bytes from the frame pointer.
@@ -107,7 +110,8 @@ impl CompiledFunction {
     /// The alignment that a function needs.
     pub const ALIGN: u32 = 16;
 
-    /// The roots of one of this function's safepoints, in rising order.
+    /// The roots in memory at one of this function's safepoints: the `ref`s, then any `stackptr`s, each in
+    /// rising order.
     pub fn roots_of(&self, safepoint: &Safepoint) -> &[i32] {
         &self.roots[safepoint.roots.start as usize..safepoint.roots.end as usize]
     }
@@ -230,6 +234,8 @@ pub struct Safepoint {
     pub offset: u32,
     /// Its part of [`CompiledFunction::roots`]. Safepoints may share one.
     pub roots: Range<u32>,
+    /// The rest, in a `guest` function.
+    pub guest: Option<GuestState>,
     /// The call's source position.
     pub position: Option<SourcePos>,
 }

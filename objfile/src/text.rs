@@ -77,12 +77,13 @@ impl<'a> Text<'a> {
         };
         let mut table = TableBuilder::default();
         for &Placed { id, offset, code } in &self.functions {
-            table.function(self.module.name(id), offset, code.code_size, code.frame_size);
+            table.function(self.module.name(id), offset, code.code_size, code.frame_size, code.frame_kind);
             // Many safepoints may share one large set, which must not be read again for each.
             let mut sets = HashMap::new();
             for safepoint in &code.safepoints {
-                let roots = sets.entry(&safepoint.roots);
-                let roots = *roots.or_insert_with(|| table.root_set(code.roots_of(safepoint)));
+                let roots = sets.entry((&safepoint.roots, safepoint.guest));
+                let roots =
+                    *roots.or_insert_with(|| table.root_set(code.roots_of(safepoint), safepoint.guest));
                 table.safepoint(offset + safepoint.offset, roots, position(safepoint.position));
             }
             for trap in &code.traps {

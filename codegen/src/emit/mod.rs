@@ -161,7 +161,7 @@ impl<S: Spans> Emitter<S> {
                 roots = start as u32..out.roots.len() as u32;
             }
             let (offset, position) = (self.code.address(returned), (context.origin)(inst).1);
-            out.safepoints.push(Safepoint { offset, roots: roots.clone(), position });
+            out.safepoints.push(Safepoint { offset, roots: roots.clone(), guest: None, position });
         }
     }
 }
