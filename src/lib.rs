@@ -55,7 +55,7 @@ pub use jit::{CFunction, CResult, CValue, Jit, Trap};
 #[cfg(feature = "object")]
 pub use object::{write_object, write_object_timed};
 pub use options::Options;
-pub use springtail_codegen::OptLevel;
+pub use springtail_codegen::{OptLevel, System};
 pub use springtail_ir as ir;
 #[cfg(feature = "wasm")]
 pub use springtail_wasm as wasm;

@@ -42,6 +42,13 @@ pub fn write_object_timed(
     }
     let mut compilers = Compilers::new(*target, options);
     let functions = compilers.compile(module, module.defined())?;
-    let object = compilers.linking(|| write_elf(&Text::new(target.machine(), module, &functions, |_| 0)?))?;
+    let object = compilers.linking(|| {
+        let text = Text::new(target.machine(), target.system(), module, &functions, |_| 0)?;
+        if target.system().is_windows() {
+            Err(ir::Error::new("COFF objects cannot be written"))
+        } else {
+            write_elf(&text)
+        }
+    })?;
     Ok((object, compilers.timings()))
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use springtail_codegen::Compile;
+use springtail_codegen::{Compile, System};
 use springtail_objfile::Machine;
 use target_lexicon::{
     Aarch64Architecture, Architecture, Environment, OperatingSystem, Triple, X86_32Architecture,
@@ -25,8 +25,6 @@ pub enum Arch {
 }
 
 impl Arch {
-    const ALL: [Arch; 3] = [Arch::X86_64, Arch::X86_32, Arch::Arm64];
-
     const HOST: Arch = cfg_select! {
         target_arch = "x86_64" => Arch::X86_64,
         target_arch = "x86" => Arch::X86_32,
@@ -43,6 +41,24 @@ impl Arch {
         cfg!(feature = "all-targets") || self.is_x86() == Arch::HOST.is_x86()
     }
 }
+
+const TRIPLES: [(Arch, System, &str); 8] = [
+    (Arch::X86_64, System::Linux, "x86_64-unknown-linux-gnu"),
+    (Arch::X86_32, System::Linux, "i686-unknown-linux-gnu"),
+    (Arch::Arm64, System::Linux, "aarch64-unknown-linux-gnu"),
+    (Arch::X86_64, System::WindowsGnu, "x86_64-pc-windows-gnu"),
+    (Arch::X86_64, System::WindowsMsvc, "x86_64-pc-windows-msvc"),
+    (Arch::X86_32, System::WindowsGnu, "i686-pc-windows-gnu"),
+    (Arch::X86_32, System::WindowsMsvc, "i686-pc-windows-msvc"),
+    (Arch::Arm64, System::WindowsMsvc, "aarch64-pc-windows-msvc"),
+];
+
+const HOST_SYSTEM: System = cfg_select! {
+    target_os = "linux" => System::Linux,
+    all(windows, any(target_env = "msvc", target_arch = "aarch64")) => System::WindowsMsvc,
+    windows => System::WindowsGnu,
+    _ => compile_error!("Springtail runs on Linux and Windows"),
+};
 
 /// The instructions beyond the x86 baseline, in the order of [`Target::features`].
 const X86_FEATURES: [&str; 3] = ["bmi", "lzcnt", "avx"];
@@ -62,18 +78,19 @@ const X86_FEATURES: [&str; 3] = ["bmi", "lzcnt", "avx"];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     arch: Arch,
+    system: System,
     x86_features: [bool; 3],
 }
 
 impl Target {
-    fn baseline(arch: Arch) -> Target {
-        Target { arch, x86_features: [false; 3] }
+    fn baseline(arch: Arch, system: System) -> Target {
+        Target { arch, system, x86_features: [false; 3] }
     }
 
     /// The architecture and system of the running process, with no optional instructions: the target for
     /// an object that other machines must run too.
     pub fn host() -> Target {
-        Target::baseline(Arch::HOST)
+        Target::baseline(Arch::HOST, HOST_SYSTEM)
     }
 
     /// The host, with every optional instruction that its processor has. The JIT uses this.
@@ -86,12 +103,13 @@ impl Target {
             ],
             _ => [false; 3],
         };
-        Target { arch: Arch::HOST, x86_features }
+        Target { x86_features, ..Target::host() }
     }
 
     /// Every target in this build, with no optional instructions.
     pub fn all() -> Vec<Target> {
-        Arch::ALL.into_iter().filter(|arch| arch.is_built()).map(Target::baseline).collect()
+        let built = TRIPLES.into_iter().filter(|(arch, system, _)| arch.is_built() && !system.is_windows());
+        built.map(|(arch, system, _)| Target::baseline(arch, system)).collect()
     }
 
     /// Allows optional instructions. On x86 they are `bmi` (BMI1 and BMI2), `lzcnt` and `avx`.
@@ -115,6 +133,11 @@ impl Target {
         self.arch
     }
 
+    /// The operating system and its C toolchain.
+    pub fn system(&self) -> System {
+        self.system
+    }
+
     /// The size of `word` and `ref`.
     pub fn word_size(&self) -> WordSize {
         self.machine().word_size()
@@ -128,10 +151,10 @@ impl Target {
             Arch::X86_64 | Arch::X86_32 => {
                 let [bmi, lzcnt, avx] = self.x86_features;
                 let features = springtail_emit_x86::Features { bmi, lzcnt, avx };
-                springtail_emit_x86::compiler(self.word_size(), features, options)
+                springtail_emit_x86::compiler(self.word_size(), self.system, features, options)
             }
             #[cfg(any(feature = "all-targets", target_arch = "aarch64"))]
-            Arch::Arm64 => springtail_emit_arm64::compiler(options),
+            Arch::Arm64 => springtail_emit_arm64::compiler(self.system, options),
             #[cfg(not(feature = "all-targets"))]
             _ => unreachable!("a target is made only if its emitter is built"),
         }
@@ -148,7 +171,7 @@ impl Target {
     /// Fails unless this process can run code for the target.
     pub(crate) fn check_runs_here(&self) -> Result<(), Error> {
         let lacking = |what: &str| Err(Error::Target(format!("this processor has no {what}")));
-        if self.arch != Arch::HOST {
+        if self.arch != Arch::HOST || self.system.is_windows() != HOST_SYSTEM.is_windows() {
             return Err(Error::Target(format!(
                 "code for {self} cannot run in a process for {}",
                 Target::host()
@@ -166,11 +189,8 @@ impl Target {
 /// The triple.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self.arch {
-            Arch::X86_64 => "x86_64-unknown-linux-gnu",
-            Arch::X86_32 => "i686-unknown-linux-gnu",
-            Arch::Arm64 => "aarch64-unknown-linux-gnu",
-        })
+        let entry = TRIPLES.iter().find(|entry| (entry.0, entry.1) == (self.arch, self.system));
+        f.pad(entry.expect("every target is listed").2)
     }
 }
 
@@ -178,18 +198,24 @@ impl FromStr for Target {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Target, Error> {
-        let arch = Triple::from_str(text).ok().and_then(|triple| {
+        let target = Triple::from_str(text).ok().and_then(|triple| {
             let arch = match triple.architecture {
                 Architecture::X86_64 => Arch::X86_64,
                 Architecture::X86_32(X86_32Architecture::I686) => Arch::X86_32,
                 Architecture::Aarch64(Aarch64Architecture::Aarch64) => Arch::Arm64,
                 _ => return None,
             };
-            let is_gnu = matches!(triple.environment, Environment::Gnu | Environment::Unknown);
-            (triple.operating_system == OperatingSystem::Linux && is_gnu).then_some(arch)
+            let system = match (triple.operating_system, triple.environment) {
+                (OperatingSystem::Linux, Environment::Gnu | Environment::Unknown) => System::Linux,
+                (OperatingSystem::Windows, Environment::Gnu) => System::WindowsGnu,
+                (OperatingSystem::Windows, Environment::Msvc) => System::WindowsMsvc,
+                _ => return None,
+            };
+            let is_listed = TRIPLES.iter().any(|entry| (entry.0, entry.1) == (arch, system));
+            is_listed.then(|| Target::baseline(arch, system))
         });
-        match arch {
-            Some(arch) if arch.is_built() => Ok(Target::baseline(arch)),
+        match target {
+            Some(target) if target.arch.is_built() => Ok(target),
             Some(_) => {
                 Err(Error::Target(format!("the target `{text}` needs the Cargo feature `all-targets`")))
             }

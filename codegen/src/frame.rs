@@ -23,7 +23,8 @@ pub struct Frame {
     /// Whether there is one. Without it, the function neither saves the frame pointer nor moves the stack
     /// pointer, and the other fields are zero.
     pub exists: bool,
-    /// The registers to save. An integer register takes a word, and a float register eight bytes.
+    /// The registers to save. An integer register takes a word, and a float register
+    /// [`Machine::saved_float_bytes`].
     pub saved: RegSet,
     /// The bytes below the frame pointer that hold them.
     pub saved_bytes: u32,
@@ -59,7 +60,10 @@ pub(crate) struct FrameBuilder {
 impl FrameBuilder {
     pub fn new(machine: &Machine, saved: RegSet) -> FrameBuilder {
         let word = machine.word.bytes();
-        let bytes: u32 = saved.iter().map(|reg| if reg.class() == RegClass::Int { word } else { 8 }).sum();
+        let bytes: u32 = saved
+            .iter()
+            .map(|reg| if reg.class() == RegClass::Int { word } else { machine.saved_float_bytes })
+            .sum();
         let saved_bytes = bytes.next_multiple_of(machine.save_align);
         FrameBuilder {
             link_bytes: 2 * u64::from(word),

@@ -18,7 +18,7 @@ mod select;
 
 pub use emit::{CaseTest, Code, Emit, Label, Operands, Place, Source, Spans};
 pub use frame::Frame;
-pub use machine::{Convention, Machine, Reg, RegClass, RegSet, Rep};
+pub use machine::{Convention, Machine, Reg, RegClass, RegSet, Rep, System};
 pub use pipeline::{Compiler, PASSES};
 pub use product::{
     Compile, CompiledFunction, LibraryCall, OptLevel, Options, Phase, Relocation, RelocationKind,

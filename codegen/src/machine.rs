@@ -221,12 +221,35 @@ impl<T: Into<RegSet>> SubAssign<T> for RegSet {
     }
 }
 
+/// An operating system, with the C toolchain whose rules the code follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum System {
+    /// Linux, with ELF objects.
+    Linux,
+    /// Windows, with COFF objects for MinGW.
+    WindowsGnu,
+    /// Windows, with COFF objects for Microsoft's toolchain.
+    WindowsMsvc,
+}
+
+impl System {
+    /// Whether it is Windows, with either toolchain.
+    #[inline]
+    pub const fn is_windows(self) -> bool {
+        matches!(self, System::WindowsGnu | System::WindowsMsvc)
+    }
+}
+
 /// Where a calling convention puts things. Arguments that find no register go on the stack in order, each
 /// in a whole number of words. Results that find none go through a hidden last argument.
 #[derive(Debug)]
 pub struct Convention {
     /// The argument registers of each [`RegClass`], in order.
     pub arguments: [&'static [Reg]; 2],
+    /// Whether an argument in a register uses up one register of every class.
+    pub is_positional: bool,
+    /// The bytes below the stack arguments that a caller reserves for the callee to use.
+    pub shadow_bytes: u32,
     /// The result registers of each [`RegClass`], in order.
     pub results: [&'static [Reg]; 2],
     /// The allocatable registers that a callee keeps.
@@ -239,6 +262,8 @@ pub struct Convention {
 /// A target, as data.
 #[derive(Debug)]
 pub struct Machine {
+    /// The system that the code runs on.
+    pub system: System,
     /// The size of a pointer.
     pub word: WordSize,
     /// The registers that hold values.
@@ -251,6 +276,8 @@ pub struct Machine {
     pub tail: Convention,
     /// The area of saved registers is rounded up to a multiple of this many bytes.
     pub save_align: u32,
+    /// How many bytes of a preserved float register a callee keeps.
+    pub saved_float_bytes: u32,
     /// Whether a function that calls nothing and keeps nothing in memory can go without a frame.
     pub frameless_leaves: bool,
 }

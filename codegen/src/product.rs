@@ -178,6 +178,10 @@ pub enum RelocationKind {
     GotBase32,
     /// 32 bits of G + A - GOT.
     GotOffset32,
+    /// 32 bits of S + A. Only 32-bit Windows has it, whose loader patches code.
+    Absolute32,
+    /// 32 bits of G + A, likewise.
+    GotAbsolute32,
     /// (S + A - P) / 4 in the low 26 bits of a call or jump. The linker may add a veneer.
     Branch26,
     /// (page(S + A) - page(P)) / 4096 in the 21-bit field of a page-address instruction.

@@ -6,10 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use springtail_codegen::{Compile, CompiledFunction, Compiler, Options, RelocationKind, Timings};
+use springtail_codegen::{Compile, CompiledFunction, Compiler, Options, RelocationKind, System, Timings};
 use springtail_ir::{Error, Function, Verified};
 
 use crate::Arm64;
+use crate::emit::Pool;
+use crate::registers::machine;
 
 /// The largest function that keeps its short calls. With a 12-byte veneer for every instruction in it, the
 /// last veneer is still in reach of the first call.
@@ -22,8 +24,9 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(options: Options) -> Driver {
-        let target = Arm64::default();
+    pub fn new(system: System, options: Options) -> Driver {
+        let target =
+            Arm64 { machine: machine(system), pool: Pool::default(), has_long_calls: Arc::default() };
         Driver { has_long_calls: target.has_long_calls.clone(), compiler: Compiler::new(target, options) }
     }
 }

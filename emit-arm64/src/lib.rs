@@ -28,16 +28,17 @@ mod tests;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use springtail_codegen::{Compile, Options};
+use springtail_codegen::{Compile, Machine, Options, System};
 
 /// A compiler for arm64.
-pub fn compiler(options: Options) -> Box<dyn Compile> {
-    Box::new(driver::Driver::new(options))
+pub fn compiler(system: System, options: Options) -> Box<dyn Compile> {
+    Box::new(driver::Driver::new(system, options))
 }
 
 /// The target.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Arm64 {
+    machine: &'static Machine,
     pool: emit::Pool,
     /// Whether a direct call goes through a register, to reach 4 GiB.
     has_long_calls: Arc<AtomicBool>,

@@ -10,7 +10,7 @@
 //! | x19 to x28, d8 to d15 | Saved by the callee. |
 //! | x29, x30 | The frame pointer and the return address. |
 
-use springtail_codegen::{Convention, Machine, Reg, RegClass, RegSet};
+use springtail_codegen::{Convention, Machine, Reg, RegClass, RegSet, System};
 use springtail_ir::WordSize;
 
 /// The scratch register for a value or an address.
@@ -30,7 +30,8 @@ const FLOATS: &[Reg] = &first::<8>(RegClass::Float);
 const PRESERVED: RegSet =
     RegSet::span(Reg::int(19), Reg::int(28)).union(RegSet::span(Reg::float(8), Reg::float(15)));
 
-pub static MACHINE: Machine = Machine {
+const LINUX: Machine = Machine {
+    system: System::Linux,
     word: WordSize::Bits64,
     allocatable: RegSet::span(Reg::int(0), Reg::int(15))
         .union(RegSet::span(Reg::float(0), Reg::float(30)))
@@ -38,19 +39,32 @@ pub static MACHINE: Machine = Machine {
     float_scratch: Reg::float(31),
     c: Convention {
         arguments: [INTS.split_at(8).0, FLOATS],
+        is_positional: false,
+        shadow_bytes: 0,
         results: [&[Reg::int(0)], &[Reg::float(0)]],
         preserved: PRESERVED,
         callee: Reg::int(CALLEE),
     },
     tail: Convention {
         arguments: [INTS, FLOATS],
+        is_positional: false,
+        shadow_bytes: 0,
         results: [INTS, FLOATS],
         preserved: PRESERVED,
         callee: Reg::int(CALLEE),
     },
     save_align: 16,
+    saved_float_bytes: 8,
     frameless_leaves: true,
 };
+
+pub fn machine(system: System) -> &'static Machine {
+    match system {
+        System::Linux => &LINUX,
+        System::WindowsGnu => &Machine { system: System::WindowsGnu, ..LINUX },
+        System::WindowsMsvc => &Machine { system: System::WindowsMsvc, ..LINUX },
+    }
+}
 
 const fn first<const N: usize>(class: RegClass) -> [Reg; N] {
     let (mut registers, mut number) = ([Reg::int(0); N], 0);

@@ -62,7 +62,7 @@ pub enum Displacement {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mem {
-    /// `None` is relative to the instruction pointer, in 64-bit mode only and with no index.
+    /// `None` takes no index. It is relative to the instruction pointer in 64-bit mode, and absolute otherwise.
     pub base: Option<Reg>,
     /// The index, which is not the stack pointer, and the logarithm of its scale.
     pub index: Option<(Reg, u8)>,
@@ -340,7 +340,8 @@ fn modrm(code: &mut Code<Span>, field: u8, rm: &Rm, after: u8) {
         Displacement::Number(number) if length == 1 => code.push(number as u8),
         Displacement::Number(number) => code.push_i32(number),
         Displacement::Symbol(kind, target, addend) => {
-            let to_end = if mem.base.is_none() { 4 + i32::from(after) } else { 0 };
+            let is_relative = mem.base.is_none() && kind != RelocationKind::GotAbsolute32;
+            let to_end = if is_relative { 4 + i32::from(after) } else { 0 };
             code.relocate(kind, target, addend - to_end);
             code.push_i32(0);
         }

@@ -13,7 +13,7 @@ mod machine;
 mod opcodes;
 mod select;
 
-use springtail_codegen::{Compile, Compiler, Options};
+use springtail_codegen::{Compile, Compiler, Machine, Options, System};
 use springtail_ir::WordSize;
 
 /// The instructions that code may use beyond the baseline of SSE4.2 and POPCNT.
@@ -28,12 +28,16 @@ pub struct Features {
 }
 
 /// A compiler for x86-64 or x86-32.
-pub fn compiler(word: WordSize, features: Features, options: Options) -> Box<dyn Compile> {
-    Box::new(Compiler::new(X86 { word, features, pool: emit::Pool::default() }, options))
+pub fn compiler(word: WordSize, system: System, features: Features, options: Options) -> Box<dyn Compile> {
+    Box::new(Compiler::new(
+        X86 { word, machine: machine::machine(word, system), features, pool: emit::Pool::default() },
+        options,
+    ))
 }
 
 struct X86 {
     word: WordSize,
+    machine: &'static Machine,
     features: Features,
     pool: emit::Pool,
 }

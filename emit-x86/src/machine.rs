@@ -1,6 +1,6 @@
 //! The registers and the calling conventions. Registers go by their 64-bit names in both modes.
 
-use springtail_codegen::{Convention, Machine, Reg, RegSet};
+use springtail_codegen::{Convention, Machine, Reg, RegClass, RegSet, System};
 use springtail_ir::WordSize;
 
 pub const RAX: Reg = Reg::int(0);
@@ -23,10 +23,14 @@ const fn xmm(number: u8) -> Reg {
 const XMM_0_TO_7: &[Reg] = &[xmm(0), xmm(1), xmm(2), xmm(3), xmm(4), xmm(5), xmm(6), xmm(7)];
 const XMM_0_TO_3: &[Reg] = &[xmm(0), xmm(1), xmm(2), xmm(3)];
 const PRESERVED_64: RegSet = RegSet::of(&[RBX]).union(RegSet::span(Reg::int(12), Reg::int(15)));
+const XMM_0_TO_4: &[Reg] = XMM_0_TO_7.split_at(5).0;
+const PRESERVED_WINDOWS_64: RegSet =
+    PRESERVED_64.union(RegSet::of(&[RSI, RDI])).union(RegSet::span(xmm(6), xmm(15)));
 const PRESERVED_32: RegSet = RegSet::of(&[RBX, RSI, RDI]);
 
 /// System V for x86-64. `tail` keeps the same registers, and passes more in the rest.
-static X86_64: Machine = Machine {
+const LINUX_64: Machine = Machine {
+    system: System::Linux,
     word: WordSize::Bits64,
     allocatable: RegSet::span(RAX, RBX)
         .union(RegSet::span(RSI, Reg::int(15)))
@@ -34,46 +38,95 @@ static X86_64: Machine = Machine {
     float_scratch: xmm(15),
     c: Convention {
         arguments: [&[RDI, RSI, RDX, RCX, R8, R9], XMM_0_TO_7],
+        is_positional: false,
+        shadow_bytes: 0,
         results: [&[RAX], &[xmm(0)]],
         preserved: PRESERVED_64,
         callee: R11,
     },
     tail: Convention {
         arguments: [&[RDI, RSI, RDX, RCX, R8, R9, RAX, R10], XMM_0_TO_7],
+        is_positional: false,
+        shadow_bytes: 0,
         results: [&[RAX, RDX, RCX, RSI, RDI, R8, R9, R10], XMM_0_TO_7],
         preserved: PRESERVED_64,
         callee: R11,
     },
     save_align: 8,
+    saved_float_bytes: 0,
     frameless_leaves: true,
 };
 
 /// System V for i386. The emitter moves a C function's float result between xmm0 and the x87 stack.
-static X86_32: Machine = Machine {
+const LINUX_32: Machine = Machine {
+    system: System::Linux,
     word: WordSize::Bits32,
     allocatable: RegSet::span(RAX, RBX).union(RegSet::span(RSI, RDI)).union(RegSet::span(xmm(0), xmm(6))),
     float_scratch: xmm(7),
     c: Convention {
         arguments: [&[], &[]],
+        is_positional: false,
+        shadow_bytes: 0,
         results: [&[RAX, RDX], &[xmm(0)]],
         preserved: PRESERVED_32,
         callee: RCX,
     },
     tail: Convention {
         arguments: [&[RAX, RDX], XMM_0_TO_3],
+        is_positional: false,
+        shadow_bytes: 0,
         results: [&[RAX, RDX, RCX], XMM_0_TO_3],
         preserved: PRESERVED_32,
         callee: RCX,
     },
     save_align: 4,
+    saved_float_bytes: 0,
     // Finding the program counter and making a float constant both push, which only a frame can hide.
     frameless_leaves: false,
 };
 
-pub fn machine(word: WordSize) -> &'static Machine {
-    match word {
-        WordSize::Bits32 => &X86_32,
-        WordSize::Bits64 => &X86_64,
+/// Microsoft's x64 convention. The float scratch is the last register that a callee need not keep. `tail`
+/// keeps the same registers as `c`, and has no shadow space.
+const WINDOWS_64: Machine = Machine {
+    system: System::WindowsGnu,
+    word: WordSize::Bits64,
+    allocatable: RegSet::span(RAX, RBX)
+        .union(RegSet::span(RSI, Reg::int(15)))
+        .union(RegSet::span(xmm(0), xmm(4)))
+        .union(RegSet::span(xmm(6), xmm(15))),
+    float_scratch: xmm(5),
+    c: Convention {
+        arguments: [&[RCX, RDX, R8, R9], XMM_0_TO_3],
+        is_positional: true,
+        shadow_bytes: 32,
+        results: [&[RAX], &[xmm(0)]],
+        preserved: PRESERVED_WINDOWS_64,
+        callee: R11,
+    },
+    tail: Convention {
+        arguments: [&[RCX, RDX, R8, R9, RAX, R10], XMM_0_TO_4],
+        is_positional: false,
+        shadow_bytes: 0,
+        results: [&[RAX, RDX, RCX, R8, R9, R10], XMM_0_TO_4],
+        preserved: PRESERVED_WINDOWS_64,
+        callee: R11,
+    },
+    save_align: 16,
+    saved_float_bytes: 16,
+    frameless_leaves: true,
+};
+
+/// `cdecl`, which passes scalars as System V does.
+const WINDOWS_32: Machine = Machine { system: System::WindowsGnu, ..LINUX_32 };
+
+pub fn machine(word: WordSize, system: System) -> &'static Machine {
+    match (word, system) {
+        (WordSize::Bits32, System::Linux) => &LINUX_32,
+        (WordSize::Bits32, System::WindowsGnu) => &WINDOWS_32,
+        (WordSize::Bits32, System::WindowsMsvc) => &Machine { system: System::WindowsMsvc, ..WINDOWS_32 },
+        (WordSize::Bits64, System::Linux) => &LINUX_64,
+        (WordSize::Bits64, System::WindowsGnu) => &WINDOWS_64,
+        (WordSize::Bits64, System::WindowsMsvc) => &Machine { system: System::WindowsMsvc, ..WINDOWS_64 },
     }
 }
 
@@ -85,9 +138,10 @@ pub fn byte_registers(word: WordSize) -> RegSet {
     }
 }
 
-/// The DWARF number of an integer register.
+/// The DWARF number of a register that a callee keeps.
 pub fn dwarf_number(word: WordSize, reg: Reg) -> u16 {
     match (word, reg.number()) {
+        (WordSize::Bits64, number) if reg.class() == RegClass::Float => 17 + u16::from(number),
         (WordSize::Bits64, number @ 0..8) => [0, 2, 1, 3, 7, 6, 4, 5][usize::from(number)],
         (_, number) => number.into(),
     }

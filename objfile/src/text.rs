@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use springtail_abi::{Position, TableBuilder};
-use springtail_codegen::CompiledFunction;
+use springtail_codegen::{CompiledFunction, System};
 use springtail_ir::{Error, FuncId, Module, SourcePos};
 
 use crate::Machine;
@@ -23,6 +23,7 @@ pub struct Placed<'a> {
 #[derive(Debug)]
 pub struct Text<'a> {
     pub(crate) machine: Machine,
+    pub(crate) system: System,
     pub(crate) module: &'a Module,
     functions: Vec<Placed<'a>>,
     size: u32,
@@ -32,11 +33,13 @@ impl<'a> Text<'a> {
     /// Lays the functions out in order, with `room_after` spare bytes behind each.
     pub fn new(
         machine: Machine,
+        system: System,
         module: &'a Module,
         functions: &'a [(FuncId, CompiledFunction)],
         room_after: impl Fn(&CompiledFunction) -> u64,
     ) -> Result<Text<'a>, Error> {
-        let mut text = Text { machine, module, functions: Vec::with_capacity(functions.len()), size: 0 };
+        let mut text =
+            Text { machine, system, module, functions: Vec::with_capacity(functions.len()), size: 0 };
         for &(id, ref code) in functions {
             let offset = text.size.next_multiple_of(CompiledFunction::ALIGN);
             let end = u64::from(offset) + code.bytes.len() as u64 + room_after(code);
@@ -47,6 +50,11 @@ impl<'a> Text<'a> {
             text.functions.push(Placed { id, offset, code });
         }
         Ok(text)
+    }
+
+    /// The system that the code is for.
+    pub fn system(&self) -> System {
+        self.system
     }
 
     /// The functions, in rising order of offset.

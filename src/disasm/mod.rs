@@ -150,8 +150,8 @@ impl Listing<'_> {
             RelocationTarget::Got => "got".into(),
         };
         match relocation.kind {
-            Branch32 | Branch26 | Relative32 | GotBase32 => name,
-            GotRelative32 | GotOffset32 => format!("got({name})"),
+            Branch32 | Branch26 | Relative32 | Absolute32 | GotBase32 => name,
+            GotRelative32 | GotOffset32 | GotAbsolute32 => format!("got({name})"),
             Page21 => format!("page({name})"),
             PageOffset12 => format!("low12({name})"),
             GotPage21 => format!("page(got({name}))"),

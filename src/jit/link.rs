@@ -182,7 +182,7 @@ impl Image {
         let sizes =
             functions.iter().map(|(_, code)| code.bytes.len() as u64 + u64::from(CompiledFunction::ALIGN));
         let end = self.memory.as_ref().map_or(0, CodeMemory::used) as u64 + sizes.sum::<u64>();
-        Text::new(self.machine, module, functions, |code| {
+        Text::new(self.machine, crate::Target::host().system(), module, functions, |code| {
             let branches =
                 code.relocations.iter().filter(|relocation| relocation.kind == RelocationKind::Branch26);
             if end < BRANCH26_REACH { 0 } else { branches.count() as u64 * VENEER_SIZE as u64 }

@@ -13,7 +13,7 @@ pub(super) const VENEER_SIZE: usize = 12;
 /// Whether the kind refers to a symbol's entry in the global offset table, rather than to the symbol.
 pub(super) fn needs_entry(kind: RelocationKind) -> bool {
     use RelocationKind::*;
-    matches!(kind, GotRelative32 | GotOffset32 | GotPage21 | GotPageOffset12)
+    matches!(kind, GotRelative32 | GotOffset32 | GotAbsolute32 | GotPage21 | GotPageOffset12)
 }
 
 /// Code that is being relocated, before it is copied to where it runs.
@@ -36,6 +36,7 @@ impl Patcher<'_> {
         let bits = match kind {
             Branch32 | Relative32 | GotRelative32 | GotBase32 => self.displacement(from(place))?,
             GotOffset32 => self.displacement(from(self.got))?,
+            Absolute32 | GotAbsolute32 => target as u32,
             Branch26 => signed_field(from(place) >> 2, 26)?,
             Page21 | GotPage21 => {
                 let pages = signed_field(from(place & !0xfff) >> 12, 21)?;

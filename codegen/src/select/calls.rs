@@ -15,6 +15,7 @@ const RESULT_BYTES: u32 = 8;
 #[derive(Clone)]
 struct Places {
     registers: [&'static [Reg]; 2],
+    is_positional: bool,
     unit: u32,
     bytes: u32,
     /// Whether some value in memory takes more than one unit.
@@ -23,16 +24,31 @@ struct Places {
 
 impl Places {
     fn arguments(convention: &Convention, word: WordSize) -> Places {
-        Places { registers: convention.arguments, unit: word.bytes(), bytes: 0, has_wide: false }
+        Places {
+            registers: convention.arguments,
+            is_positional: convention.is_positional,
+            unit: word.bytes(),
+            bytes: convention.shadow_bytes,
+            has_wide: false,
+        }
     }
 
     fn results(convention: &Convention) -> Places {
-        Places { registers: convention.results, unit: RESULT_BYTES, bytes: 0, has_wide: false }
+        Places {
+            registers: convention.results,
+            is_positional: false,
+            unit: RESULT_BYTES,
+            bytes: 0,
+            has_wide: false,
+        }
     }
 
     /// A register, or else an offset in memory.
     #[inline]
     fn next(&mut self, rep: Rep) -> Result<Reg, u32> {
+        if self.is_positional {
+            self.registers[1 - rep.class() as usize].split_off_first();
+        }
         self.registers[rep.class() as usize].split_off_first().copied().ok_or_else(|| {
             let (offset, size) = (self.bytes, rep.bytes().max(self.unit));
             self.has_wide |= size > self.unit;
@@ -79,7 +95,10 @@ impl<'a, T: Select> Selector<'a, T> {
         if Places::results(self.convention(self.signature.conv)).after(results).bytes > 0 {
             self.result_pointer = Some(self.fresh(Type::Word));
         }
-        self.state.selection.incoming_bytes = self.own_parameters().stack_bytes();
+        let bytes = self.own_parameters().stack_bytes();
+        // Shadow space alone is never read, so it calls for no frame.
+        let is_read = bytes > self.convention(self.signature.conv).shadow_bytes;
+        self.state.selection.incoming_bytes = if is_read { bytes } else { 0 };
     }
 
     pub(super) fn select_entry(&mut self) {
@@ -152,15 +171,16 @@ impl<'a, T: Select> Selector<'a, T> {
         args: impl Iterator<Item = Value>,
         stack: impl Fn(u32) -> Location,
     ) {
-        let convention = self.convention(site.conv);
-        let mut places = Places::arguments(convention, self.word());
+        let mut places = Places::arguments(self.convention(site.conv), self.word());
         for arg in args {
             let location = places.next(self.rep(arg)).map_or_else(&stack, Location::Reg);
             self.add(Operand::shared(arg).at(location));
+            if let (Some(floats), Location::Reg(reg)) = (&mut site.variadic_floats, location)
+                && reg.class() == RegClass::Float
+            {
+                *floats |= 1 << reg.number();
+            }
         }
-        let float = RegClass::Float as usize;
-        let floats = convention.arguments[float].len() - places.registers[float].len();
-        site.variadic_floats = site.variadic_floats.map(|_| floats as u8);
         site.stack_bytes = places.stack_bytes();
     }
 

@@ -180,7 +180,7 @@ pub struct CallSite {
     pub conv: CallConv,
     /// The size of the stack arguments, a multiple of 16. A `tail` callee pops them.
     pub stack_bytes: u32,
-    /// For a variadic callee, how many float registers hold arguments.
+    /// For a variadic callee, a bit for each float register that holds an argument, by its number.
     pub variadic_floats: Option<u8>,
     /// The first result.
     pub result: Option<Rep>,

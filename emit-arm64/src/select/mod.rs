@@ -10,7 +10,7 @@ use springtail_ir::{BinaryOp, ConvertOp, Inst, Op, Type, UnaryOp, Value};
 use crate::Arm64;
 use crate::encode::{FIELDS, Logical, bit_field, size};
 use crate::form::{Form, Template};
-use crate::registers::{MACHINE, ZERO};
+use crate::registers::ZERO;
 
 /// As an operand of [`Patterns::instruction`], the zero register.
 const ZERO_REGISTER: Value = Value::NONE;
@@ -19,7 +19,7 @@ impl Select for Arm64 {
     type Form = Form;
 
     fn machine(&self) -> &'static Machine {
-        &MACHINE
+        self.machine
     }
 
     fn select(&self, selector: &mut Selector<'_, Self>, inst: Value) {

@@ -4,9 +4,17 @@
 //! A function that makes calls always unwinds from its frame pointer. So when a tail call changes the size
 //! of the stack arguments, the callers above do not mind where the stack pointer goes: the return address
 //! need only be on top of the stack, and the saved registers restored, at every instruction.
+//!
+//! 64-bit Windows describes only prologues. It knows an epilogue by its shape and simulates the rest of it,
+//! and takes every other instruction for the body. So there:
+//!
+//! - A return starts with `lea rsp, [rbp - n]`. It may directly follow a call, where an unwinder's stack
+//!   pointer is off by whatever tail calls have done, so it must not count from that.
+//! - A tail call has no such shape. It loads the saved registers and leaves their copies above the stack
+//!   pointer, which the body's description fits, until the frame pointer goes. From there on it is a leaf.
 
 use dynasm::dynasm;
-use springtail_codegen::{CallSite, Label, Reg, RelocationKind, Rep, UnwindOp};
+use springtail_codegen::{CallSite, Label, Reg, RegClass, RelocationKind, Rep, UnwindOp};
 use springtail_ir::CallConv;
 
 use super::Assembler;
@@ -43,25 +51,56 @@ impl Assembler<'_> {
         }
     }
 
+    fn is_win64(&self) -> bool {
+        self.is_64() && self.machine.system.is_windows()
+    }
+
+    /// The saved registers of a class, each with its offset from the frame pointer. The integers come first,
+    /// and the floats end where the area does.
+    fn saves(&self, class: RegClass) -> impl Iterator<Item = (Reg, i32)> + use<> {
+        let saved = self.code.frame.saved & class.registers();
+        let (size, above) = match class {
+            RegClass::Int => (self.word_bytes(), 0),
+            RegClass::Float => (16, self.code.frame.saved_bytes as i32 - 16 * saved.len() as i32),
+        };
+        saved.iter().zip(1..).map(move |(reg, count)| (reg, -above - count * size))
+    }
+
+    fn note_saved(&mut self, reg: Reg, from_frame_pointer: i32) {
+        let offset = from_frame_pointer - 2 * self.word_bytes();
+        self.code.unwind(UnwindOp::Saved { register: self.dwarf(reg), offset });
+    }
+
+    /// The bytes that the saved integer registers take.
+    fn pushed_bytes(&self) -> u32 {
+        (self.code.frame.saved & RegClass::Int.registers()).len() as u32 * self.machine.word.bytes()
+    }
+
     pub(super) fn prologue(&mut self) {
-        let frame = &self.code.frame;
-        let (exists, saved, below) = (frame.exists, frame.saved, frame.size - frame.saved_bytes);
-        if !exists {
+        if !self.code.frame.exists {
             return;
         }
         dynasm!(self.code ; .arch x64 ; push rbp);
         self.note_cfa(RSP, 2);
-        self.code.unwind(UnwindOp::Saved { register: self.dwarf(RBP), offset: -2 * self.word_bytes() });
+        self.note_saved(RBP, 0);
         match self.is_64() {
             true => dynasm!(self.code ; .arch x64 ; mov rbp, rsp),
             false => dynasm!(self.code ; .arch x86 ; mov ebp, esp),
         }
         self.note_cfa(RBP, 2);
-        for (reg, words) in saved.iter().zip(3..) {
+        for (reg, offset) in self.saves(RegClass::Int) {
             self.code.short(Size::Dword, PUSH, reg);
-            self.code
-                .unwind(UnwindOp::Saved { register: self.dwarf(reg), offset: -words * self.word_bytes() });
+            self.note_saved(reg, offset);
         }
+        self.grow_stack(self.code.frame.size - self.pushed_bytes());
+        for (reg, offset) in self.saves(RegClass::Float) {
+            self.code.op(Size::Dword, opcodes::MOVUPS_STORE, reg, Mem::at(RBP, offset));
+            self.note_saved(reg, offset);
+        }
+    }
+
+    /// Lowers the stack pointer, touching each page in order, as Windows needs to commit them.
+    fn grow_stack(&mut self, below: u32) {
         if below <= UNPROBED {
             return self.adjust_stack(Alu::Sub, below);
         }
@@ -83,18 +122,49 @@ impl Assembler<'_> {
 
     /// Takes the frame down, leaving the return address on top of the stack.
     fn epilogue(&mut self) {
-        let frame = &self.code.frame;
-        let (saved, below) = (frame.saved, frame.size - frame.saved_bytes);
-        if saved.is_empty() && below > 0 {
+        let (saved, pushed) = (self.code.frame.saved, self.pushed_bytes());
+        let below = self.code.frame.size - pushed;
+        if saved.is_empty() && below > 0 && !self.is_win64() {
             dynasm!(self.code ; .arch x64 ; leave);
         } else {
-            self.adjust_stack(Alu::Add, below);
+            if self.is_win64() {
+                self.reload(RegClass::Float);
+                self.code.op(Size::Qword, opcodes::LEA, RSP, Mem::at(RBP, -(pushed as i32)));
+            } else {
+                self.adjust_stack(Alu::Add, below);
+            }
             for reg in (0..16).rev().map(Reg::int).filter(|&reg| saved.contains(reg)) {
                 self.code.short(Size::Dword, POP, reg);
                 self.note_restored(reg);
             }
             dynasm!(self.code ; .arch x64 ; pop rbp);
         }
+        self.note_leaf();
+    }
+
+    /// The same before a tail call.
+    fn tail_epilogue(&mut self) {
+        if !self.is_win64() {
+            return self.epilogue();
+        }
+        self.reload(RegClass::Float);
+        self.reload(RegClass::Int);
+        dynasm!(self.code ; .arch x64 ; leave);
+        self.note_leaf();
+    }
+
+    /// Loads the saved registers of a class, and leaves the stack pointer alone.
+    fn reload(&mut self, class: RegClass) {
+        for (reg, offset) in self.saves(class) {
+            match class {
+                RegClass::Int => self.code.op(self.word(), opcodes::LOAD, reg, Mem::at(RBP, offset)),
+                RegClass::Float => self.code.op(Size::Dword, opcodes::MOVUPS_LOAD, reg, Mem::at(RBP, offset)),
+            }
+            self.note_restored(reg);
+        }
+    }
+
+    fn note_leaf(&mut self) {
         self.note_cfa(RSP, 1);
         self.note_restored(RBP);
     }
@@ -143,7 +213,11 @@ impl Assembler<'_> {
 
     fn transfer(&mut self, site: &CallSite, callee: Option<Rm>, direct: u8, indirect: Extended) {
         match (callee, site.target) {
-            (Some(callee), _) => self.code.unary(Size::Dword, indirect, callee),
+            (Some(callee), _) => {
+                // Windows tells an indirect jump that leaves a function from a switch's by REX.W.
+                let is_marked = indirect == opcodes::JMP && self.is_win64();
+                self.code.unary(if is_marked { Size::Qword } else { Size::Dword }, indirect, callee);
+            }
             (None, symbol) => {
                 self.code.push(direct);
                 self.code.relocate(
@@ -157,8 +231,18 @@ impl Assembler<'_> {
     }
 
     pub(super) fn call(&mut self, site: &CallSite, returned: Label) {
-        if let Some(count) = site.variadic_floats.filter(|_| self.is_64()) {
-            self.code.load_immediate(RAX, count.into());
+        match site.variadic_floats {
+            // The callee finds a variadic float in the integer register of its position.
+            Some(floats) if self.is_win64() => {
+                let [integers, registers] = self.machine.c.arguments;
+                for (&to, &from) in integers.iter().zip(registers) {
+                    if floats >> from.number() & 1 != 0 {
+                        self.code.op(Size::Qword, opcodes::MOVD_OUT, from, to);
+                    }
+                }
+            }
+            Some(floats) if self.is_64() => self.code.load_immediate(RAX, floats.count_ones().into()),
+            _ => {}
         }
         let callee = self.find_callee(site);
         self.transfer(site, callee, 0xe8, opcodes::CALL);
@@ -186,7 +270,7 @@ impl Assembler<'_> {
                 let first_argument = size + 2 * assembler.machine.word.bytes() + popped - site.stack_bytes;
                 assembler.unstage(site.stack_bytes, first_argument);
             } else {
-                assembler.epilogue();
+                assembler.tail_epilogue();
                 assembler.lift_return_address(popped - site.stack_bytes);
             }
         };
@@ -208,13 +292,10 @@ impl Assembler<'_> {
     fn unstage(&mut self, bytes: u32, first_argument: u32) {
         let word = self.word_bytes();
         self.copy_memory(word as u32, Mem::at(RSP, 0), Mem::at(RBP, word));
-        for (reg, words) in self.code.frame.saved.iter().zip(1..) {
-            self.code.op(self.word(), opcodes::LOAD, reg, Mem::at(RBP, -words * word));
-            self.note_restored(reg);
-        }
+        self.reload(RegClass::Float);
+        self.reload(RegClass::Int);
         self.code.op(self.word(), opcodes::LOAD, RBP, Mem::at(RBP, 0));
-        self.note_cfa(RSP, 1);
-        self.note_restored(RBP);
+        self.note_leaf();
         for offset in (0..bytes).step_by(16).rev() {
             let [to, from] =
                 [first_argument, CallSite::STAGING].map(|start| Mem::at(RSP, (start + offset) as i32));

@@ -12,6 +12,7 @@ use crate::opcodes::{self, Alu, Scalar, Size};
 
 pub(super) const PUSH: &[u8] = &[0x50];
 pub(super) const POP: &[u8] = &[0x58];
+const LOAD_IMMEDIATE: &[u8] = &[0xb8];
 
 impl Assembler<'_> {
     #[inline]
@@ -68,6 +69,11 @@ impl Assembler<'_> {
             Source::Symbol(symbol) if symbol.through_got => {
                 let entry = self.got_entry(symbol, to);
                 self.code.op(self.word(), opcodes::LOAD, to, entry);
+            }
+            Source::Symbol(symbol) if self.has_absolute_addresses() => {
+                self.code.short(Size::Dword, LOAD_IMMEDIATE, to);
+                self.code.relocate(RelocationKind::Absolute32, symbol.target, 0);
+                self.code.push_i32(0);
             }
             Source::Symbol(symbol) => self.relative_address(to, RelocationKind::Relative32, symbol),
         }
@@ -183,10 +189,18 @@ impl Assembler<'_> {
         self.code.op(self.word(), opcodes::LEA, to, address);
     }
 
-    /// The entry of `symbol` in the global offset table. In 32-bit mode, reaching it takes `scratch`.
+    /// Whether code may hold a symbol's address. The Windows loader patches code as a matter of course.
+    fn has_absolute_addresses(&self) -> bool {
+        !self.is_64() && self.machine.system.is_windows()
+    }
+
+    /// The entry of `symbol` in the global offset table. On 32-bit Linux, reaching it takes `scratch`.
     pub(super) fn got_entry(&mut self, symbol: SymbolRef, scratch: Reg) -> Mem {
         if self.is_64() {
             return Mem::relative(Displacement::Symbol(RelocationKind::GotRelative32, symbol.target, 0));
+        }
+        if self.has_absolute_addresses() {
+            return Mem::relative(Displacement::Symbol(RelocationKind::GotAbsolute32, symbol.target, 0));
         }
         let table = SymbolRef { target: springtail_codegen::RelocationTarget::Got, ..symbol };
         self.relative_address(scratch, RelocationKind::GotBase32, table);

@@ -9,7 +9,6 @@ use springtail_ir::{Inst, Op, Value};
 
 use crate::X86;
 use crate::form::Form;
-use crate::machine::machine;
 use crate::opcodes::Alu;
 
 /// The selector, with the x86 patterns as its methods.
@@ -23,7 +22,7 @@ impl Select for X86 {
 
     #[inline]
     fn machine(&self) -> &'static Machine {
-        machine(self.word)
+        self.machine
     }
 
     fn select(&self, selector: &mut Selector<'_, Self>, result: Value) {

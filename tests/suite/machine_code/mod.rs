@@ -127,8 +127,8 @@ pub fn decode(machine: Machine, module: &Module, id: FuncId, compiled: &Compiled
             RelocationTarget::Got => "",
         };
         let address = match relocation.kind {
-            Branch32 | Relative32 | Branch26 | PageOffset12 => Address::Symbol(name.into()),
-            GotRelative32 | GotOffset32 | GotPageOffset12 => Address::Got(name.into()),
+            Branch32 | Relative32 | Absolute32 | Branch26 | PageOffset12 => Address::Symbol(name.into()),
+            GotRelative32 | GotOffset32 | GotAbsolute32 | GotPageOffset12 => Address::Got(name.into()),
             GotBase32 | Page21 | GotPage21 => Address::Unknown,
         };
         (relocation.offset as usize, address)
