@@ -2,9 +2,9 @@
 
 use crate::draft::Draft;
 use crate::{
-    Access, AccessFlags, AtomicOp, BinaryOp, Block, Callee, Condition, ConvertOp, Error, FuncId, Inst,
-    Module, Narrow, Offset, Op, OverflowOp, Run, Scale, SigId, Slot, SlotData, SourcePos, Symbol, TrapCode,
-    Type, UnaryOp, Value, Variable,
+    Access, AccessFlags, AtomicOp, BinaryOp, Block, Callee, Condition, ConvertOp, DataId, Error, FuncId,
+    Inst, Module, Narrow, Offset, Op, OverflowOp, Run, Scale, SigId, Slot, SlotData, SourcePos, Symbol,
+    TrapCode, Type, UnaryOp, Value, Variable,
 };
 
 /// Where a load or store goes: base + index × scale + offset, and the marks on the access.
@@ -125,6 +125,11 @@ impl<'m> FunctionBuilder<'m> {
         self.draft.set_noinline();
     }
 
+    /// Says where the source defines the function. A debugger shows that for its prologue.
+    pub fn set_own_position(&mut self, position: SourcePos) {
+        self.draft.set_own_position(Some(position));
+    }
+
     /// Gives the instructions that follow this source position.
     pub fn set_position(&mut self, position: Option<SourcePos>) {
         self.draft.set_position(position);
@@ -240,6 +245,11 @@ impl<'m> FunctionBuilder<'m> {
     /// The address of a function or datum, as a `word`.
     pub fn address(&mut self, symbol: impl Into<Symbol>) -> Value {
         self.draft.constant(Op::SymbolAddress(symbol.into()), Type::Word)
+    }
+
+    /// The address of the running thread's copy of a thread-local datum, as a `word`.
+    pub fn thread_address(&mut self, datum: DataId) -> Value {
+        self.draft.push(Inst::new(Op::ThreadAddress(datum.into()), Some(Type::Word), []))
     }
 
     /// Makes a stack slot.

@@ -1,6 +1,6 @@
 //! The contents of a datum.
 
-use crate::{Offset, Symbol, WordSize};
+use crate::{Declaration, Offset, Symbol, WordSize};
 
 /// The contents of a datum: items laid end to end, with no padding.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,8 +107,8 @@ impl Data {
         image
     }
 
-    /// Says what is wrong with these contents in a module of `symbol_count` symbols, if anything.
-    pub(crate) fn fault(&self, symbol_count: usize) -> Option<String> {
+    /// Says what is wrong with these contents in a module of these symbols, if anything.
+    pub(crate) fn fault(&self, symbols: &[Declaration]) -> Option<String> {
         if !self.align.is_power_of_two() || self.align > Self::MAX_ALIGN {
             return Some(format!("alignment {} is not a power of two up to {}", self.align, Self::MAX_ALIGN));
         }
@@ -118,8 +118,14 @@ impl Data {
                     DataItem::Zero(size) if size.resolve(word) < 0 => {
                         return Some("a run of zeros has a negative size".into());
                     }
-                    DataItem::Address(symbol, _) if symbol.index() >= symbol_count => {
+                    DataItem::Address(symbol, _) if symbol.index() >= symbols.len() => {
                         return Some("an address names a symbol of another module".into());
+                    }
+                    DataItem::Address(symbol, _) if symbols[symbol.index()].is_thread_local => {
+                        let name = &symbols[symbol.index()].name;
+                        return Some(format!(
+                            "data cannot hold the address of @{name}, which is thread-local"
+                        ));
                     }
                     _ => {}
                 }

@@ -23,6 +23,7 @@ pub struct Function {
     pub(crate) lists: Vec<Value>,
     pub(crate) tables: Vec<Box<[Case]>>,
     pub(crate) slots: Vec<SlotData>,
+    pub(crate) own_position: Option<SourcePos>,
     /// Each entry holds from its instruction up to the next entry's.
     pub(crate) positions: Vec<(Value, Option<SourcePos>)>,
     /// Sorted by value.
@@ -222,6 +223,11 @@ impl Function {
     #[inline]
     pub fn has_positions(&self) -> bool {
         !self.positions.is_empty()
+    }
+
+    /// Where the source defines the function, if the front end has said.
+    pub fn own_position(&self) -> Option<SourcePos> {
+        self.own_position
     }
 
     /// The source position of the instruction `value`.

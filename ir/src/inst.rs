@@ -66,6 +66,9 @@ pub enum Op {
     TagBits(u8),
     /// `[condition, if_nonzero, if_zero]`, where the condition is an `i32`.
     Select,
+    /// A `word`: the address of the running thread's copy of a thread-local datum. It is no constant, and
+    /// holds only as long as the code stays on that thread.
+    ThreadAddress(Symbol),
 
     /// `[base, index?]`: reads from base + index × scale + offset.
     Load(Access),

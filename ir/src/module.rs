@@ -40,6 +40,10 @@ pub struct Declaration {
     pub linkage: Linkage,
     /// Code or data.
     pub kind: SymbolKind,
+    /// Whether another definition may take its place or, for an import, there may be none.
+    pub is_weak: bool,
+    /// Whether it is a datum that each thread has a copy of.
+    pub is_thread_local: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -99,18 +103,42 @@ impl Module {
             return Err(Error::new("a variadic function can be imported but not defined").in_symbol(name));
         }
         let signature = self.intern_signature(signature).map_err(|error| error.in_symbol(name))?;
-        self.declare(name, linkage, |symbol| SymbolKind::Function(FuncId(symbol), signature)).map(FuncId)
+        self.declare(name, linkage, false, |symbol| SymbolKind::Function(FuncId(symbol), signature))
+            .map(FuncId)
     }
 
     /// Declares a datum. Declaring it again in the same way gives the same id.
     pub fn declare_data(&mut self, name: &str, linkage: Linkage) -> Result<DataId, Error> {
-        self.declare(name, linkage, |symbol| SymbolKind::Data(DataId(symbol))).map(DataId)
+        self.declare(name, linkage, false, |symbol| SymbolKind::Data(DataId(symbol))).map(DataId)
+    }
+
+    /// Declares a datum that each thread has a writable copy of. Its definition is what every copy starts
+    /// as, and only [`FunctionBuilder::thread_address`] gives its address.
+    pub fn declare_thread_local(&mut self, name: &str, linkage: Linkage) -> Result<DataId, Error> {
+        self.declare(name, linkage, true, |symbol| SymbolKind::Data(DataId(symbol))).map(DataId)
+    }
+
+    /// Makes a symbol weak. A weak definition gives way to any other of its name, and the address of a weak
+    /// import is 0 if nothing defines it.
+    pub fn set_weak(&mut self, symbol: impl Into<Symbol>) -> Result<(), Error> {
+        let declaration = self.declarations.get_mut(symbol.into().index());
+        let declaration = declaration.ok_or_else(|| Error::new("the symbol belongs to another module"))?;
+        let fault = if declaration.linkage == Linkage::Local {
+            "a weak symbol must be `export`, `hidden` or `import`"
+        } else if declaration.is_thread_local {
+            "a thread-local datum cannot be weak"
+        } else {
+            declaration.is_weak = true;
+            return Ok(());
+        };
+        Err(Error::new(fault).in_symbol(&declaration.name))
     }
 
     fn declare(
         &mut self,
         name: &str,
         linkage: Linkage,
+        is_thread_local: bool,
         kind: impl Fn(Symbol) -> SymbolKind,
     ) -> Result<Symbol, Error> {
         if name.is_empty() || name.contains('\0') {
@@ -118,13 +146,21 @@ impl Module {
         }
         if let Some(symbol) = self.lookup(name) {
             let earlier = self.declaration(symbol);
-            if earlier.linkage == linkage && earlier.kind == kind(symbol) {
+            if (earlier.linkage, earlier.is_thread_local, earlier.kind)
+                == (linkage, is_thread_local, kind(symbol))
+            {
                 return Ok(symbol);
             }
             return Err(Error::new("it is already declared in another way").in_symbol(name));
         }
         let symbol = Symbol::new(self.declarations.len());
-        self.declarations.push(Declaration { name: name.into(), linkage, kind: kind(symbol) });
+        self.declarations.push(Declaration {
+            name: name.into(),
+            linkage,
+            kind: kind(symbol),
+            is_weak: false,
+            is_thread_local,
+        });
         self.definitions.push(Definition::Missing);
         self.by_name.insert(name.into(), symbol);
         Ok(symbol)
@@ -144,11 +180,12 @@ impl Module {
     }
 
     /// Defines a datum.
-    pub fn define_data(&mut self, id: DataId, data: Data) -> Result<(), Error> {
+    pub fn define_data(&mut self, id: DataId, mut data: Data) -> Result<(), Error> {
         self.check_undefined(id.into(), false)?;
-        if let Some(fault) = data.fault(self.declarations.len()) {
+        if let Some(fault) = data.fault(&self.declarations) {
             return Err(Error::new(fault).in_symbol(self.name(id)));
         }
+        data.writable |= self.declaration(id).is_thread_local;
         self.define(id.into(), Definition::Data(data));
         Ok(())
     }

@@ -91,6 +91,7 @@ impl<'a> Rewriter<'a> {
         for slot in old.slots() {
             rewriter.slot(slot.clone());
         }
+        rewriter.state.draft.set_own_position(old.own_position());
         if old.is_noinline() {
             rewriter.state.draft.set_noinline();
         }

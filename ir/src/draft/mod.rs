@@ -71,6 +71,7 @@ pub struct Draft {
     slots: Vec<SlotData>,
     variables: Vec<DraftVariable>,
     mentions: Vec<Mention>,
+    own_position: Option<SourcePos>,
     positions: Vec<(Value, Option<SourcePos>)>,
     value_names: Vec<(Value, Box<str>)>,
     block_names: Vec<(Block, Box<str>)>,
@@ -96,6 +97,7 @@ impl Draft {
         self.slots.clear();
         self.variables.clear();
         self.mentions.clear();
+        self.own_position = None;
         self.positions.clear();
         self.value_names.clear();
         self.block_names.clear();
@@ -184,6 +186,11 @@ impl Draft {
     /// Whether the current block has its terminator.
     pub fn is_terminated(&self) -> bool {
         self.blocks.get(self.current_block().index()).is_some_and(|block| block.terminated)
+    }
+
+    /// Says where the source defines the function.
+    pub fn set_own_position(&mut self, position: Option<SourcePos>) {
+        self.own_position = position;
     }
 
     /// Gives the instructions that follow this source position.

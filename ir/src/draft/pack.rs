@@ -165,6 +165,7 @@ impl Draft {
     }
 
     fn copy_positions(&self, function: &mut Function) {
+        function.own_position = self.own_position;
         if self.positions.is_empty() {
             return;
         }

@@ -153,6 +153,7 @@ impl<'m> Interpreter<'m> {
                 let (expected, new) = (self.get(host, frame, second)?, self.get(host, frame, third)?);
                 Some(self.atomically(host, frame, offset, second, |old| (old == expected).then_some(new))?)
             }
+            Op::ThreadAddress(symbol) => Some(host.symbol_address(symbol)?),
             Op::Fence => {
                 atomic::fence(Ordering::SeqCst);
                 None

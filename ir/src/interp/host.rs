@@ -12,7 +12,7 @@ use crate::{Error, FuncId, Scalar, Signature, Symbol, TrapCode};
 /// run, and the interpreter adds the place to it.
 pub trait Host {
     /// The address of a function or datum. The host lays out the module's data, and gives each function
-    /// an address of its own.
+    /// an address of its own. For a thread-local datum it is that of the running thread's copy.
     fn symbol_address(&mut self, symbol: Symbol) -> Result<u64, Error>;
 
     /// The defined function of the module that has this address, if any.

@@ -12,7 +12,7 @@ use super::mnemonic::{self, conversion_results, conversion_sources, only};
 use super::number::either_sign;
 use super::quote;
 use super::scope::{Scope, callee_signature, sources};
-use super::syntax::{Address, Binding, Body, Name, Operand, OperandKind, Statement, Target};
+use super::syntax::{Address, Binding, Body, Name, Operand, OperandKind, Position, Statement, Target};
 use crate::{
     Access, Block, Callee, FuncId, Inst, Narrow, Offset, Op, Run, Scale, Slot, SourcePos, Type, Value,
 };
@@ -96,6 +96,12 @@ impl<'b> Writer<'_, 'b, '_, '_> {
         self.cx.draft.start(&types(&body.blocks[0].params));
         if body.noinline {
             self.cx.draft.set_noinline();
+        }
+        // A function whose code names another source is not placed in this text.
+        let first = body.blocks[0].statements.first();
+        if body.position.is_some() || first.is_some_and(|first| first.position.is_none()) {
+            let position = self.position(body.position.as_ref(), name_span);
+            self.cx.draft.set_own_position(Some(position));
         }
         for (name, data) in &body.slots {
             let slot = self.cx.draft.slot(data.clone());
@@ -285,12 +291,18 @@ impl Writer<'_, '_, '_, '_> {
 
 /// Instructions.
 impl Writer<'_, '_, '_, '_> {
-    fn statement(&mut self, statement: &Statement) -> Checked<()> {
-        let (file, (line, column)) = match &statement.position {
+    /// The position that is written, or else the place of `span` in the text.
+    fn position(&mut self, written: Option<&Position>, span: Span) -> SourcePos {
+        let (file, (line, column)) = match written {
             Some((file, line, column)) => (self.cx.module.file(&file.text), (*line, *column)),
-            None => (self.cx.file, self.cx.report.locate(statement.span)),
+            None => (self.cx.file, self.cx.report.locate(span)),
         };
-        self.cx.draft.set_position(Some(SourcePos { file, line, column }));
+        SourcePos { file, line, column }
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Checked<()> {
+        let position = self.position(statement.position.as_ref(), statement.span);
+        self.cx.draft.set_position(Some(position));
         let (inst, results) = match statement.op {
             Op::Const(_) => return self.constant(statement),
             Op::Call(..) | Op::TailCall(..) => self.call(statement)?,
@@ -384,6 +396,13 @@ impl Writer<'_, '_, '_, '_> {
             }
             Op::TagBits(_) => {
                 args.push(self.operand(&operands[0], Exactly(Type::Ref)));
+                types.push(Type::Word);
+            }
+            Op::ThreadAddress(_) => {
+                let OperandKind::Symbol(name) = &operands[0].kind else {
+                    return Err(self.error(operands[0].span, "`thread_address` takes a symbol"));
+                };
+                op = Op::ThreadAddress(self.cx.symbol(name)?);
                 types.push(Type::Word);
             }
             Op::Store(access) => args.push(self.stored(&operands[0], access.narrow)),

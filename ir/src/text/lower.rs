@@ -57,7 +57,14 @@ impl Lowering<'_, '_> {
             ItemKind::Function(signature, _) => {
                 self.module.declare_function(text, item.linkage, signature.clone()).map(Symbol::from)
             }
+            ItemKind::Data(..) if item.is_thread_local => {
+                self.module.declare_thread_local(text, item.linkage).map(Symbol::from)
+            }
             ItemKind::Data(..) => self.module.declare_data(text, item.linkage).map(Symbol::from),
+        };
+        let symbol = match symbol {
+            Ok(symbol) if item.is_weak => self.module.set_weak(symbol).map(|()| symbol),
+            other => other,
         };
         self.place(*span, symbol)
     }

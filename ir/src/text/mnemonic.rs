@@ -43,6 +43,7 @@ pub(super) fn of(op: Op) -> String {
         Op::Convert(op) => op.name(),
         Op::TagBits(_) => "tagbits",
         Op::Select => "select",
+        Op::ThreadAddress(_) => "thread_address",
         Op::Load(_) => "load",
         Op::Store(_) => "store",
         Op::Copy(_) => "copy",
@@ -76,6 +77,7 @@ pub(super) static INSTRUCTIONS: LazyLock<HashMap<String, Op>> = LazyLock::new(||
     ops.extend([Op::Call(callee, list), Op::TailCall(callee, list), Op::Return(list)]);
     ops.extend([Op::Jump(Edge::new(0)), Op::Branch(Run::EMPTY), Op::Switch(0, Run::EMPTY)]);
     ops.push(Op::Trap(TrapCode::Unreachable));
+    ops.push(Op::ThreadAddress(crate::Symbol::new(0)));
     ops.extend(UnaryOp::ALL.iter().copied().map(Op::Unary));
     ops.extend(BinaryOp::ALL.iter().copied().map(Op::Binary));
     ops.extend(OverflowOp::ALL.iter().copied().map(Op::Overflow));

@@ -14,7 +14,8 @@ use super::syntax::{Binding, Item, ItemKind, Name, Piece};
 use crate::{CallConv, Data, DataItem, Linkage, Narrow, Offset, Signature, Type};
 
 /// The words that can start an item.
-pub(super) const ITEM_WORDS: [&str; 7] = ["import", "export", "hidden", "noinline", "writable", "fn", "data"];
+pub(super) const ITEM_WORDS: [&str; 9] =
+    ["import", "export", "hidden", "weak", "noinline", "writable", "thread_local", "fn", "data"];
 
 pub(super) struct Parser<'s, 'r> {
     source: &'s str,
@@ -329,14 +330,16 @@ impl<'s> Parser<'s, '_> {
     fn item(&mut self) -> Checked<Item<'s>> {
         let linkage = LINKAGES.iter().find(|entry| self.eat(entry.1)).map_or(Linkage::Local, |entry| entry.0);
         let is_defined = linkage != Linkage::Import;
+        let is_weak = self.eat("weak");
         let noinline = is_defined && self.eat("noinline");
-        let writable = is_defined && !noinline && self.eat("writable");
+        let is_thread_local = !noinline && self.eat("thread_local");
+        let writable = is_thread_local || is_defined && !noinline && self.eat("writable");
         if !writable && self.eat("fn") {
             let conv = self.convention()?;
             let name = self.name(Kind::Symbol, "a name such as `@main`")?;
             let (signature, params) = self.signature(conv)?;
             let body = if is_defined { self.body(params, noinline)? } else { None };
-            Ok(Item { name, linkage, kind: ItemKind::Function(signature, body) })
+            Ok(Item { name, linkage, is_weak, is_thread_local, kind: ItemKind::Function(signature, body) })
         } else if !noinline && self.eat("data") {
             let name = self.name(Kind::Symbol, "a name such as `@table`")?;
             let mut data = Data { writable, ..Data::read_only([]) };
@@ -344,7 +347,7 @@ impl<'s> Parser<'s, '_> {
                 data.align = self.alignment(Data::MAX_ALIGN)?;
             }
             let pieces = if is_defined { self.pieces()? } else { Vec::new() };
-            Ok(Item { name, linkage, kind: ItemKind::Data(data, pieces) })
+            Ok(Item { name, linkage, is_weak, is_thread_local, kind: ItemKind::Data(data, pieces) })
         } else if self.kind() == Kind::Word && !ITEM_WORDS.contains(&self.text()) {
             Err(self.report.unknown(self.span(), "keyword", ITEM_WORDS.iter()))
         } else {

@@ -4,7 +4,7 @@ use super::mnemonic::LINKAGES;
 use super::names::Renames;
 use super::print_inst::{Printer, commas, signature, symbol};
 use super::{number, quote};
-use crate::{Block, Data, DataItem, FuncId, Function, Module, Op, SlotData, SymbolKind, Value};
+use crate::{Block, Data, DataItem, FuncId, Function, Module, Op, SlotData, SourcePos, SymbolKind};
 
 /// The most bytes of data in one string.
 const STRING_BYTES: usize = 64;
@@ -22,9 +22,15 @@ pub fn print(module: &Module) -> String {
         let name = symbol(module, id);
         let item = match declaration.kind {
             SymbolKind::Function(id, _) => function(module, id, &name),
-            SymbolKind::Data(id) => module
-                .data(id)
-                .map_or_else(|| format!("data {name}"), |contents| data(module, &name, contents)),
+            SymbolKind::Data(id) => {
+                let mark = match module.data(id) {
+                    _ if declaration.is_thread_local => "thread_local ",
+                    Some(contents) if contents.writable => "writable ",
+                    _ => "",
+                };
+                let contents = module.data(id).map(|contents| data(module, contents));
+                format!("{mark}data {name}{}", contents.unwrap_or_default())
+            }
         };
         let has_body = item.contains('\n');
         if !out.is_empty() && (has_body || last_had_body) {
@@ -34,12 +40,13 @@ pub fn print(module: &Module) -> String {
         for (_, word) in LINKAGES.iter().filter(|entry| entry.0 == declaration.linkage) {
             out.extend([word, " "]);
         }
-        out.extend([&item, "\n"]);
+        out.extend([if declaration.is_weak { "weak " } else { "" }, &item, "\n"]);
     }
     out
 }
 
-fn data(module: &Module, name: &str, data: &Data) -> String {
+/// What follows the name of a datum that is defined.
+fn data(module: &Module, data: &Data) -> String {
     let mut pieces = Vec::new();
     let both_bytes = |a: &DataItem, b: &DataItem| matches!((a, b), (DataItem::Bytes(_), DataItem::Bytes(_)));
     for run in data.items.chunk_by(both_bytes) {
@@ -64,14 +71,13 @@ fn data(module: &Module, name: &str, data: &Data) -> String {
             rest = &rest[length..];
         }
     }
-    let writable = if data.writable { "writable " } else { "" };
     let align = alignment(data.align, Data::read_only([]).align);
     let contents = match pieces.iter().map(String::len).sum() {
         0 => " \"\"".into(),
         1..=80 => format!(" {}", commas(pieces)),
         _ => format!("\n    {}", pieces.join(",\n    ")),
     };
-    format!("{writable}data {name}{align} ={contents}")
+    format!("{align} ={contents}")
 }
 
 fn alignment(align: u32, default: u32) -> String {
@@ -84,7 +90,8 @@ fn function(module: &Module, id: FuncId, name: &str) -> String {
         return format!("fn {} {name}{}", declared.conv.name(), signature(declared, None));
     };
     let printer = Printer::whole(module, id, function);
-    let mut out = printer.header(id) + " {\n";
+    let mut out =
+        printer.header(id) + &printer.position(function.own_position()).unwrap_or_default() + " {\n";
     for (index, slot) in function.slots().iter().enumerate() {
         let align = alignment(slot.align, SlotData::new(0).align);
         out += &format!("    slot ${index} {}{align}", number::size(slot.size));
@@ -130,16 +137,14 @@ impl<'a> Printer<'a> {
         for value in
             self.function.body(block).iter().filter(|&value| self.function.inst(value).op != Op::Result)
         {
-            out.extend(["    ", &self.inst(value), &self.position(value).unwrap_or_default(), "\n"]);
+            let position = self.position(self.function.position(value)).unwrap_or_default();
+            out.extend(["    ", &self.inst(value), &position, "\n"]);
         }
         out
     }
 
-    fn position(&self, value: Value) -> Option<String> {
-        let position = self
-            .function
-            .position(value)
-            .filter(|position| Some(position.file) != self.module.text_file())?;
+    fn position(&self, position: Option<SourcePos>) -> Option<String> {
+        let position = position.filter(|position| Some(position.file) != self.module.text_file())?;
         let file = quote::string(self.module.files().get(position.file.index())?.as_bytes());
         let column = if position.column == 0 { String::new() } else { format!(":{}", position.column) };
         Some(format!(" at {file}:{}{column}", position.line))

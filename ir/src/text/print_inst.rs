@@ -174,7 +174,7 @@ impl Printer<'_> {
             Op::Unary(_) | Op::Binary(_) | Op::Overflow(_) => &inst.args[..2],
             Op::Select | Op::AtomicRmw(..) | Op::AtomicCas(_) => &inst.args[1..],
             Op::Convert(op) => return only(conversion_results(op, None)) != inst.ty,
-            Op::Compare(_) | Op::TagBits(_) | Op::Call(..) => return false,
+            Op::Compare(_) | Op::TagBits(_) | Op::ThreadAddress(_) | Op::Call(..) => return false,
             _ => &[],
         };
         !sources.iter().any(|&source| source < value && !self.is_number(source) && self.ty(source) == inst.ty)
@@ -191,6 +191,7 @@ impl Printer<'_> {
                 same(value)
             }
             Op::Param | Op::Result | Op::Fence => String::new(),
+            Op::ThreadAddress(target) => symbol(self.module, target),
             Op::Unary(_) => same(x),
             Op::Binary(_) | Op::Overflow(_) => commas([same(x), same(y)]),
             Op::Compare(_) => {

@@ -52,7 +52,7 @@ fn fixed_results(module: &Module, statement: &Statement) -> Option<Vec<Option<Ty
     Some(match statement.op {
         Op::Call(..) => callee_signature(module, statement)?.results.iter().copied().map(Some).collect(),
         Op::Compare(_) => vec![Some(Type::I32)],
-        Op::TagBits(_) => vec![Some(Type::Word)],
+        Op::TagBits(_) | Op::ThreadAddress(_) => vec![Some(Type::Word)],
         Op::Overflow(_) => vec![None, Some(Type::I32)],
         Op::Convert(op) => vec![only(conversion_results(op, None))],
         Op::Store(_) | Op::Copy(_) | Op::Fill(_) | Op::AtomicStore(_) | Op::Fence => Vec::new(),

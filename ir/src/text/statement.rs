@@ -4,17 +4,18 @@ use super::diagnostic::Checked;
 use super::lexer::Kind;
 use super::mnemonic::{INSTRUCTIONS, SCALES};
 use super::parser::Parser;
-use super::syntax::{Address, Binding, Block, Body, Name, Operand, OperandKind, Statement, Target};
+use super::syntax::{Address, Binding, Block, Body, Name, Operand, OperandKind, Position, Statement, Target};
 use crate::verify::check_slot;
 use crate::{Access, AccessFlags, Offset, Op, Scale, SlotData, TrapCode};
 
 impl<'s> Parser<'s, '_> {
     /// From `{` to `}`. It gives `None` if there were errors between them.
     pub fn body(&mut self, params: Vec<Binding<'s>>, noinline: bool) -> Checked<Option<Body<'s>>> {
+        let position = self.position()?;
         let open = self.span();
         self.expect("{")?;
         let entry = Block { label: None, is_cold: false, params, statements: Vec::new() };
-        let mut body = Body { noinline, slots: Vec::new(), blocks: vec![entry] };
+        let mut body = Body { noinline, position, slots: Vec::new(), blocks: vec![entry] };
         let mut is_whole = true;
         while !self.eat("}") {
             if self.kind() == Kind::End || self.at_item() {
@@ -125,20 +126,26 @@ impl<'s> Parser<'s, '_> {
         self.arguments(&mut statement)?;
         self.trailer(&mut statement)?;
         statement.span = self.since(span);
-        if self.eat("at") {
-            let file = self.name(Kind::String, "a file name in quotes")?;
-            self.expect(":")?;
-            let line = self.unsigned("a line number")?;
-            let column = if self.eat(":") { self.unsigned("a column number")? } else { 0 };
-            statement.position = Some((file, line, column));
-        }
+        statement.position = self.position()?;
         Ok(statement)
+    }
+
+    fn position(&mut self) -> Checked<Option<Position<'s>>> {
+        if !self.eat("at") {
+            return Ok(None);
+        }
+        let file = self.name(Kind::String, "a file name in quotes")?;
+        self.expect(":")?;
+        let line = self.unsigned("a line number")?;
+        let column = if self.eat(":") { self.unsigned("a column number")? } else { 0 };
+        Ok(Some((file, line, column)))
     }
 
     /// The addresses, operands and targets that `op` always has, in that order.
     fn arguments(&mut self, statement: &mut Statement<'s>) -> Checked<()> {
         let (addresses, operands, targets) = match statement.op {
             Op::Const(_) | Op::Unary(_) | Op::Convert(_) | Op::TagBits(_) => (0, 1, 0),
+            Op::ThreadAddress(_) => (0, 1, 0),
             Op::Call(..) | Op::TailCall(..) => (0, 1, 0),
             Op::Binary(_) | Op::Overflow(_) | Op::Compare(_) => (0, 2, 0),
             Op::Select => (0, 3, 0),

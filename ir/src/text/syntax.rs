@@ -17,6 +17,8 @@ pub(super) struct Name<'s> {
 pub(super) struct Item<'s> {
     pub name: Name<'s>,
     pub linkage: Linkage,
+    pub is_weak: bool,
+    pub is_thread_local: bool,
     pub kind: ItemKind<'s>,
 }
 
@@ -34,6 +36,7 @@ pub(super) enum Piece<'s> {
 
 pub(super) struct Body<'s> {
     pub noinline: bool,
+    pub position: Option<Position<'s>>,
     pub slots: Vec<(Name<'s>, SlotData)>,
     /// The first is the entry block, and has the function's parameters.
     pub blocks: Vec<Block<'s>>,
@@ -68,9 +71,11 @@ pub(super) struct Statement<'s> {
     pub cases: Vec<(Number<'s>, Span)>,
     /// The signature of an indirect call.
     pub signature: Option<Box<(Signature, Span)>>,
-    /// An explicit file, line and column.
-    pub position: Option<(Name<'s>, u32, u32)>,
+    pub position: Option<Position<'s>>,
 }
+
+/// An explicit file, line and column.
+pub(super) type Position<'s> = (Name<'s>, u32, u32);
 
 pub(super) struct Operand<'s> {
     pub kind: OperandKind<'s>,

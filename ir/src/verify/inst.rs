@@ -36,10 +36,9 @@ impl<'a> Checker<'a> {
         let (places, result) = match op {
             Op::Const(_) => (0, ty),
             Op::Size(size) => (0, check_offset(size).map(|()| Some(Type::Word))?),
-            Op::SymbolAddress(symbol) if symbol.index() >= self.module.symbols().len() => {
-                refuse!("the symbol belongs to another module")
-            }
-            Op::SymbolAddress(_) | Op::SlotAddress(_) | Op::ExitFrame => (0, Some(Type::Word)),
+            Op::SymbolAddress(symbol) => (0, self.symbol(symbol, false).map(|()| Some(Type::Word))?),
+            Op::ThreadAddress(symbol) => (0, self.symbol(symbol, true).map(|()| Some(Type::Word))?),
+            Op::SlotAddress(_) | Op::ExitFrame => (0, Some(Type::Word)),
             Op::Param | Op::Result => refuse!("the instruction before has no such result"),
 
             Op::Unary(op) => (1, Some(self.among(x, op.types(), "the operand")?)),
@@ -214,6 +213,20 @@ impl<'a> Checker<'a> {
         match access.narrow {
             Some(narrow) if !narrow.accepts(ty) => refuse!("{ty} cannot be narrowed to {}", narrow.name()),
             _ => check_offset(access.offset),
+        }
+    }
+
+    /// Checks a symbol whose address is taken in the way that suits a thread-local one, or any other.
+    fn symbol(&self, symbol: crate::Symbol, as_thread_local: bool) -> Checked {
+        if symbol.index() >= self.module.symbols().len() {
+            refuse!("the symbol belongs to another module");
+        }
+        let declaration = self.module.declaration(symbol);
+        let name = &declaration.name;
+        match (declaration.is_thread_local, as_thread_local) {
+            (true, false) => refuse!("@{name} is thread-local, so only `thread_address` gives its address"),
+            (false, true) => refuse!("@{name} is not thread-local"),
+            _ => Ok(()),
         }
     }
 

@@ -141,6 +141,9 @@ fn check_outline(
             refuse!("in stack slot {index}, {}", error.message());
         }
     }
+    if function.own_position.is_some_and(|position| position.file.index() >= module.files().len()) {
+        refuse!("the source position's file belongs to another module");
+    }
     for &(value, position) in &function.positions {
         if position.is_some_and(|position| position.file.index() >= module.files().len()) {
             let error = Error::new("the source position's file belongs to another module");
