@@ -2,19 +2,15 @@
 //!
 //! It needs no compiler, so a linked program can use the walker too.
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-compile_error!("Springtail's runtime supports only Linux with the GNU C library");
-
-mod host;
 mod memory;
-mod publish;
+mod os;
 mod tables;
+#[cfg(any(unix, all(target_arch = "x86", target_env = "gnu")))]
 mod unwind;
 mod walk;
 
-pub use host::host_symbol;
 pub use memory::{CodeMemory, MemoryError, Request};
+pub use os::{UnwindTables, host_symbol};
 pub use springtail_abi::Position;
 pub use tables::{FrameTables, springtail_find_table};
-pub use unwind::UnwindTables;
 pub use walk::{ExitFrame, Frame, Frames, walk};

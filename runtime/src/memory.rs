@@ -12,13 +12,11 @@
 //! Code and constants are written through the second view. So no mapping is ever both writable and
 //! executable, and adding a function changes no protection under a thread that runs on the same page.
 
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::{fmt, io, ptr};
 
-use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, c_int};
-use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
+use crate::os::{self, Mapping, Reservation};
 
-/// Chunks are multiples of the largest page size of any supported system.
+/// Chunks are multiples of the largest page size of any supported system, at which Windows also maps views.
 const GRANULE: usize = 64 << 10;
 
 /// Why there is no memory for code.
@@ -68,26 +66,12 @@ pub struct Request {
     pub align: u32,
 }
 
-/// A mapping that goes when this is dropped.
-#[derive(Debug)]
-struct Mapping {
-    address: usize,
-    size: usize,
-}
-
-impl Mapping {
-    fn new(size: usize, protection: c_int, flags: c_int, file: RawFd) -> Option<Mapping> {
-        // SAFETY: the system picks an address that is not in use.
-        let address = unsafe { libc::mmap(ptr::null_mut(), size, protection, flags, file, 0) };
-        (address != libc::MAP_FAILED).then(|| Mapping { address: address as usize, size })
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: this owns the mapping.
-        unsafe { libc::munmap(self.address as *mut _, self.size) };
-    }
+/// What may be done with a chunk, besides reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protection {
+    Execute,
+    Read,
+    Write,
 }
 
 #[derive(Debug)]
@@ -109,7 +93,7 @@ struct Room {
 /// A reserved range for code, constants and writable data. Dropping it unmaps them all.
 #[derive(Debug)]
 pub struct CodeMemory {
-    range: Mapping,
+    range: Reservation,
     /// How much of the range is in chunks.
     used: usize,
     chunks: Vec<Chunk>,
@@ -122,7 +106,7 @@ impl CodeMemory {
     /// The largest range in which every 32-bit displacement fits.
     pub const MAX_CAPACITY: usize = (1 << 31) - 2 * GRANULE;
 
-    const PROTECTIONS: [c_int; 3] = [PROT_READ | PROT_EXEC, PROT_READ, PROT_READ | PROT_WRITE];
+    const PROTECTIONS: [Protection; 3] = [Protection::Execute, Protection::Read, Protection::Write];
 
     /// Reserves addresses for `capacity` bytes, or [`CodeMemory::MAX_CAPACITY`]. That uses no memory yet.
     pub fn reserve(capacity: usize) -> Result<CodeMemory, MemoryError> {
@@ -131,9 +115,8 @@ impl CodeMemory {
         // will not unwind through it. A range with such an address is held, so that the next differs.
         let mut unfit = Vec::new();
         let range = loop {
-            let range = Mapping::new(size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1)
-                .ok_or_else(|| MemoryError::last("reserve addresses for code"))?;
-            let start = range.address as u64;
+            let range = Reservation::new(size)?;
+            let start = range.address() as u64;
             if start.next_multiple_of(1 << 32) >= start + size as u64 {
                 break range;
             }
@@ -145,7 +128,12 @@ impl CodeMemory {
 
     /// The lowest address of the range.
     pub fn base(&self) -> usize {
-        self.range.address
+        self.range.address()
+    }
+
+    /// The size of the range in bytes.
+    pub fn capacity(&self) -> usize {
+        self.range.size()
     }
 
     /// How far above the base anything has been allocated. The next code starts no higher than that.
@@ -169,12 +157,12 @@ impl CodeMemory {
             true => requests[kind].size.next_multiple_of(GRANULE as u64),
             false => 0,
         });
-        let mut spare = ((self.range.size - self.used) as u64)
+        let mut spare = ((self.range.size() - self.used) as u64)
             .checked_sub(least.iter().sum())
-            .ok_or(MemoryError::Full { capacity: self.range.size })? as usize;
+            .ok_or(MemoryError::Full { capacity: self.range.size() })? as usize;
         for (kind, least) in least.into_iter().enumerate().filter(|&(_, least)| least > 0) {
             // Chunks double, so that there are few mappings, up to a size whose unused end matters little.
-            let doubled = (2 * self.rooms[kind].chunk_size).min(self.range.size / 64 / GRANULE * GRANULE);
+            let doubled = (2 * self.rooms[kind].chunk_size).min(self.range.size() / 64 / GRANULE * GRANULE);
             let extra = doubled.saturating_sub(least as usize).min(spare);
             spare -= extra;
             self.rooms[kind] = self.add_chunk(least as usize + extra, Self::PROTECTIONS[kind])?;
@@ -187,27 +175,10 @@ impl CodeMemory {
         }))
     }
 
-    fn add_chunk(&mut self, size: usize, protection: c_int) -> Result<Room, MemoryError> {
-        let address = self.range.address + self.used;
-        let view = if protection & PROT_WRITE != 0 {
-            // SAFETY: the pages are an unused part of the reserved range.
-            if unsafe { libc::mprotect(address as *mut _, size, protection) } != 0 {
-                return Err(MemoryError::last("give memory for data"));
-            }
-            None
-        } else {
-            let file = memory_file(size)?;
-            let file = file.as_raw_fd();
-            let view = Mapping::new(size, PROT_READ | PROT_WRITE, MAP_SHARED, file)
-                .ok_or_else(|| MemoryError::last("map memory for code"))?;
-            // SAFETY: the pages replaced are an unused part of the reserved range.
-            let mapped =
-                unsafe { libc::mmap(address as *mut _, size, protection, MAP_SHARED | MAP_FIXED, file, 0) };
-            if mapped == libc::MAP_FAILED {
-                return Err(MemoryError::last("map executable memory"));
-            }
-            Some(view)
-        };
+    fn add_chunk(&mut self, size: usize, protection: Protection) -> Result<Room, MemoryError> {
+        let address = self.range.address() + self.used;
+        // SAFETY: nothing above `used` has been committed.
+        let view = unsafe { self.range.commit(self.used, size, protection) }?;
         self.used += size;
         self.chunks.push(Chunk { address, size, view });
         Ok(Room { next: address, end: address + size, chunk_size: size })
@@ -229,7 +200,7 @@ impl CodeMemory {
         let chunk = &self.chunks[self.chunks.partition_point(|chunk| chunk.address <= address) - 1];
         let offset = address - chunk.address;
         assert!(offset <= chunk.size && bytes.len() <= chunk.size - offset);
-        let to = chunk.view.as_ref().map_or(chunk.address, |view| view.address) + offset;
+        let to = chunk.view.as_ref().map_or(chunk.address, Mapping::address) + offset;
         // SAFETY: the bytes lie in a writable mapping of ours, and the caller vouches that they are unused.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to as *mut u8, bytes.len()) };
     }
@@ -242,29 +213,8 @@ impl CodeMemory {
     pub fn publish(&self, address: usize, size: usize) -> Result<(), MemoryError> {
         assert!(address >= self.base() && address.saturating_add(size) <= self.base() + self.used);
         // SAFETY: every chunk is readable.
-        unsafe { crate::publish::publish(address, size) }
+        unsafe { os::publish(address, size) }
     }
-}
-
-/// A nameless file of `size` zeros in memory.
-fn memory_file(size: usize) -> Result<OwnedFd, MemoryError> {
-    const ACTION: &str = "create a memory file for code";
-    // Passing the limit on the size of files would not fail, but raise a fatal signal.
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: `limit` is valid to write.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    if limit.rlim_cur < size as libc::rlim_t {
-        return Err(MemoryError::Refused { action: ACTION, cause: io::ErrorKind::FileTooLarge.into() });
-    }
-    // SAFETY: the name is a C string.
-    let file = unsafe { libc::memfd_create(c"springtail".as_ptr(), libc::MFD_CLOEXEC) };
-    if file < 0 {
-        return Err(MemoryError::last(ACTION));
-    }
-    // SAFETY: the descriptor is open, and nothing else owns it.
-    let file = std::fs::File::from(unsafe { OwnedFd::from_raw_fd(file) });
-    file.set_len(size as u64).map_err(|cause| MemoryError::Refused { action: ACTION, cause })?;
-    Ok(file.into())
 }
 
 #[cfg(all(test, target_pointer_width = "64"))]

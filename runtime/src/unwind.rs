@@ -1,4 +1,4 @@
-//! Telling the system's unwinder about generated code.
+//! Telling an unwinder that reads `.eh_frame` about generated code: Linux's, or MinGW's on x86-32.
 //!
 //! A JIT may add tens of thousands of tables, one at a time, and unwinders differ in how they bear that.
 //!
@@ -56,7 +56,7 @@ impl Unwinder {
     ///
     /// The table must be well formed, and not registered.
     unsafe fn detect(table: *const u8) -> Unwinder {
-        if crate::host_symbol("__unw_add_dynamic_fde").is_some() {
+        if cfg!(target_abi = "llvm") || cfg!(unix) && crate::host_symbol("__unw_add_dynamic_fde").is_some() {
             return Unwinder::Llvm;
         }
         let record = Record(std::array::from_fn(|_| AtomicUsize::new(usize::MAX)));
@@ -113,6 +113,8 @@ pub struct UnwindTables {
     /// replaced group stays for as long as the code does.
     #[expect(clippy::vec_box, reason = "libgcc holds their addresses")]
     records: Vec<Box<Record>>,
+    #[cfg(windows)]
+    in_dll: crate::os::LibgccDll,
 }
 
 impl UnwindTables {
@@ -139,6 +141,11 @@ impl UnwindTables {
                     entry = entry.add(4 + length as usize);
                 }
             },
+        }
+        #[cfg(windows)]
+        // SAFETY: the same.
+        unsafe {
+            self.in_dll.register(table);
         }
     }
 

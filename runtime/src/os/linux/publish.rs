@@ -12,7 +12,7 @@ use crate::MemoryError;
 ///
 /// The bytes must be readable.
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-pub(crate) unsafe fn publish(_address: usize, _size: usize) -> Result<(), MemoryError> {
+pub unsafe fn publish(_address: usize, _size: usize) -> Result<(), MemoryError> {
     Ok(())
 }
 
@@ -28,7 +28,7 @@ pub(crate) unsafe fn publish(_address: usize, _size: usize) -> Result<(), Memory
 ///
 /// The bytes must be readable.
 #[cfg(target_arch = "aarch64")]
-pub(crate) unsafe fn publish(address: usize, size: usize) -> Result<(), MemoryError> {
+pub unsafe fn publish(address: usize, size: usize) -> Result<(), MemoryError> {
     unsafe extern "C" {
         fn __clear_cache(start: *mut libc::c_char, end: *mut libc::c_char);
     }

@@ -1,0 +1,109 @@
+//! Memory that is mapped twice, through a nameless file for each chunk.
+
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::{io, ptr};
+
+use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, c_int};
+use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
+
+use crate::memory::{MemoryError, Protection};
+
+/// A mapping that goes when this is dropped.
+#[derive(Debug)]
+pub struct Mapping {
+    address: usize,
+    size: usize,
+}
+
+impl Mapping {
+    fn new(size: usize, protection: c_int, flags: c_int, file: RawFd) -> Option<Mapping> {
+        // SAFETY: the system picks an address that is not in use.
+        let address = unsafe { libc::mmap(ptr::null_mut(), size, protection, flags, file, 0) };
+        (address != libc::MAP_FAILED).then(|| Mapping { address: address as usize, size })
+    }
+
+    pub fn address(&self) -> usize {
+        self.address
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this owns the mapping.
+        unsafe { libc::munmap(self.address as *mut _, self.size) };
+    }
+}
+
+/// A range of addresses that uses no memory until parts are committed.
+#[derive(Debug)]
+pub struct Reservation(Mapping);
+
+impl Reservation {
+    pub fn new(size: usize) -> Result<Reservation, MemoryError> {
+        let range = Mapping::new(size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+        range.map(Reservation).ok_or_else(|| MemoryError::last("reserve addresses for code"))
+    }
+
+    pub fn address(&self) -> usize {
+        self.0.address
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.size
+    }
+
+    /// Puts zeros in a part. Unless they are writable there, it gives a view in which they are.
+    ///
+    /// # Safety
+    ///
+    /// The part must lie in the range, and be unused.
+    pub unsafe fn commit(
+        &self,
+        offset: usize,
+        size: usize,
+        protection: Protection,
+    ) -> Result<Option<Mapping>, MemoryError> {
+        let address = (self.address() + offset) as *mut _;
+        let protection = match protection {
+            Protection::Execute => PROT_READ | PROT_EXEC,
+            Protection::Read => PROT_READ,
+            // SAFETY: the caller vouches for the pages.
+            Protection::Write => match unsafe { libc::mprotect(address, size, PROT_READ | PROT_WRITE) } {
+                0 => return Ok(None),
+                _ => return Err(MemoryError::last("give memory for data")),
+            },
+        };
+        let file = memory_file(size)?;
+        let file = file.as_raw_fd();
+        let view = Mapping::new(size, PROT_READ | PROT_WRITE, MAP_SHARED, file)
+            .ok_or_else(|| MemoryError::last("map memory for code"))?;
+        // SAFETY: the caller vouches for the pages that are replaced.
+        if unsafe { libc::mmap(address, size, protection, MAP_SHARED | MAP_FIXED, file, 0) }
+            == libc::MAP_FAILED
+        {
+            return Err(MemoryError::last("map executable memory"));
+        }
+        Ok(Some(view))
+    }
+}
+
+/// A nameless file of `size` zeros in memory.
+fn memory_file(size: usize) -> Result<OwnedFd, MemoryError> {
+    const ACTION: &str = "create a memory file for code";
+    // Passing the limit on the size of files would not fail, but raise a fatal signal.
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: `limit` is valid to write.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if limit.rlim_cur < size as libc::rlim_t {
+        return Err(MemoryError::Refused { action: ACTION, cause: io::ErrorKind::FileTooLarge.into() });
+    }
+    // SAFETY: the name is a C string.
+    let file = unsafe { libc::memfd_create(c"springtail".as_ptr(), libc::MFD_CLOEXEC) };
+    if file < 0 {
+        return Err(MemoryError::last(ACTION));
+    }
+    // SAFETY: the descriptor is open, and nothing else owns it.
+    let file = std::fs::File::from(unsafe { OwnedFd::from_raw_fd(file) });
+    file.set_len(size as u64).map_err(|cause| MemoryError::Refused { action: ACTION, cause })?;
+    Ok(file.into())
+}

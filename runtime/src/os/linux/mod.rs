@@ -1,0 +1,13 @@
+//! Linux with the GNU C library.
+
+mod memory;
+mod publish;
+mod symbols;
+mod tables;
+
+pub(crate) use memory::{Mapping, Reservation};
+pub(crate) use publish::publish;
+pub use symbols::host_symbol;
+pub(crate) use tables::LinkedTables;
+
+pub use crate::unwind::UnwindTables;

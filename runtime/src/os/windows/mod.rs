@@ -1,0 +1,27 @@
+//! Windows 8 and later, with MinGW's or Microsoft's C library.
+
+mod memory;
+mod symbols;
+mod tables;
+
+pub(crate) use memory::{Mapping, Reservation, publish};
+pub use symbols::host_symbol;
+pub(crate) use tables::LinkedTables;
+
+cfg_select! {
+    target_arch = "x86_64" => {
+        mod function_table;
+        pub use function_table::UnwindTables;
+    }
+    target_env = "gnu" => {
+        mod libgcc_dll;
+        pub(crate) use libgcc_dll::LibgccDll;
+        pub use crate::unwind::UnwindTables;
+    }
+    _ => {
+        /// Nothing: Microsoft's exceptions on x86-32 follow a chain of handlers, and need no tables.
+        #[derive(Debug, Default)]
+        #[non_exhaustive]
+        pub struct UnwindTables;
+    }
+}
