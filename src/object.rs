@@ -1,12 +1,12 @@
 //! Object files.
 
-use springtail_objfile::{Text, write_elf};
+use springtail_objfile::{Text, write_coff, write_elf};
 
 use crate::compile::Compilers;
 use crate::ir::{self, Linkage, Module};
 use crate::{Error, Options, Target, Timings};
 
-/// Verifies and compiles a module to a position-independent ELF object, for the system's linker.
+/// Verifies and compiles a module to an object for the system's linker: position-independent ELF, or COFF.
 ///
 /// The bytes depend only on the arguments: not on the host, and not on [`Options::threads`].
 ///
@@ -22,7 +22,7 @@ use crate::{Error, Options, Target, Timings};
 /// b.finish()?;
 ///
 /// let object = springtail::write_object(&module, &Target::host(), Options::default())?;
-/// assert!(object.starts_with(b"\x7fELF"));
+/// assert_eq!(object.starts_with(b"\x7fELF"), cfg!(target_os = "linux"));
 /// # Ok::<(), springtail::Error>(())
 /// ```
 pub fn write_object(module: &Module, target: &Target, options: Options) -> Result<Vec<u8>, Error> {
@@ -44,11 +44,7 @@ pub fn write_object_timed(
     let functions = compilers.compile(module, module.defined())?;
     let object = compilers.linking(|| {
         let text = Text::new(target.machine(), target.system(), module, &functions, |_| 0)?;
-        if target.system().is_windows() {
-            Err(ir::Error::new("COFF objects cannot be written"))
-        } else {
-            write_elf(&text)
-        }
+        if target.system().is_windows() { write_coff(&text) } else { write_elf(&text) }
     })?;
     Ok((object, compilers.timings()))
 }

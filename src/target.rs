@@ -108,7 +108,7 @@ impl Target {
 
     /// Every target in this build, with no optional instructions.
     pub fn all() -> Vec<Target> {
-        let built = TRIPLES.into_iter().filter(|(arch, system, _)| arch.is_built() && !system.is_windows());
+        let built = TRIPLES.into_iter().filter(|(arch, ..)| arch.is_built());
         built.map(|(arch, system, _)| Target::baseline(arch, system)).collect()
     }
 

@@ -17,6 +17,10 @@ pub const VERSION: u32 = 1;
 /// its name. The descriptor follows, and is the signed 32-bit distance from itself to the table.
 pub const NOTE_START: &[u8; 24] = b"\x0b\0\0\0\x04\0\0\0\x01\0\0\0Springtail\0\0";
 
+/// The section of a Windows image that lists its tables, each by its 32-bit offset from the image's base.
+/// A zero is padding.
+pub const IMAGE_SECTION: &str = ".sprtail";
+
 /// The size of the header in bytes.
 pub const HEADER_SIZE: usize = 44;
 

@@ -11,7 +11,7 @@ mod format;
 mod read;
 mod write;
 
-pub use format::{CODE_FIELD, FrameKind, GuestState, HEADER_SIZE, MAGIC, NOTE_START, VERSION};
+pub use format::{CODE_FIELD, FrameKind, GuestState, HEADER_SIZE, IMAGE_SECTION, MAGIC, NOTE_START, VERSION};
 pub use read::{FrameTable, FunctionInfo, GuestSafepoint, Position, SafepointInfo, TrapInfo};
 pub use write::{RootSet, TableBuilder};
 

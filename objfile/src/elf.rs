@@ -8,7 +8,7 @@ use object::elf::{self, RelocationType};
 use object::{BinaryFormat, RelocationFlags, SectionFlags, SectionKind, SymbolKind, SymbolScope};
 use springtail_abi::{CODE_FIELD, NOTE_START};
 use springtail_codegen::{RelocationKind, RelocationTarget};
-use springtail_ir::{Error, Linkage, WordSize};
+use springtail_ir::{Error, Linkage};
 
 use crate::sections::{Place, Sections};
 use crate::{Machine, Placed, Text};
@@ -20,7 +20,7 @@ pub fn write_elf(text: &Text<'_>) -> Result<Vec<u8>, Error> {
     for function in text.functions() {
         relocate_code(&mut sections, text, function)?;
     }
-    relocate_data(&mut sections, text.machine)?;
+    sections.relocate_data(absolute(text.machine))?;
     if !text.functions().is_empty() {
         add_eh_frame(&mut sections, text)?;
         add_frame_table(&mut sections, text)?;
@@ -92,21 +92,13 @@ fn relocate_code(sections: &mut Sections<'_>, text: &Text<'_>, function: &Placed
     Ok(())
 }
 
-fn relocate_data(sections: &mut Sections<'_>, machine: Machine) -> Result<(), Error> {
-    let absolute = flags(match machine {
+/// A word of S + A.
+fn absolute(machine: Machine) -> RelocationFlags {
+    flags(match machine {
         Machine::X86_64 => elf::R_X86_64_64,
         Machine::X86_32 => elf::R_386_32,
         Machine::Arm64 => elf::R_AARCH64_ABS64,
-    });
-    for (datum, address) in std::mem::take(&mut sections.addresses) {
-        let symbol = sections.symbol(address.target);
-        let addend = match machine.word_size() {
-            WordSize::Bits32 => (address.addend as i32).into(),
-            WordSize::Bits64 => address.addend,
-        };
-        sections.relocate(datum.plus(address.offset), absolute, symbol, addend)?;
-    }
-    Ok(())
+    })
 }
 
 /// Adds a section that is loaded and read-only.

@@ -2,20 +2,26 @@
 //!
 //! [`Text`] lays compiled functions out and describes them, for the JIT and for objects alike. An object
 //! is then made in two steps: `sections.rs` places code, data and symbols in a way that suits any format,
-//! and `elf.rs` adds what is ELF's own.
+//! and `elf.rs` or `coff/` adds what is the format's own.
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "object")]
+mod coff;
 mod eh_frame;
 #[cfg(feature = "object")]
 mod elf;
+mod function_table;
 #[cfg(feature = "object")]
 mod sections;
 mod text;
 
+#[cfg(feature = "object")]
+pub use coff::write_coff;
 pub use eh_frame::EhFrame;
 #[cfg(feature = "object")]
 pub use elf::write_elf;
+pub use function_table::FunctionTable;
 pub use text::{Placed, Text};
 
 use springtail_ir::WordSize;

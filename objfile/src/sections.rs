@@ -31,7 +31,7 @@ pub(crate) struct Sections<'a> {
     /// The start of the code.
     pub text: Place,
     /// The words of data that hold addresses, each with the place of its datum.
-    pub addresses: Vec<(Place, DataRelocation)>,
+    addresses: Vec<(Place, DataRelocation)>,
     module: &'a Module,
     /// The object's symbol for each of the module's. An import gets one when it is first used.
     symbols: Vec<Option<SymbolId>>,
@@ -178,6 +178,17 @@ impl<'a> Sections<'a> {
     ) -> Result<(), Error> {
         let relocation = Relocation { offset: field.offset, symbol, addend, flags };
         self.object.add_relocation(field.section, relocation).map_err(failure)
+    }
+
+    /// Fills in the addresses that data holds, with relocations of the kind `absolute`.
+    pub fn relocate_data(&mut self, absolute: RelocationFlags) -> Result<(), Error> {
+        let is_narrow = self.object.architecture() == Architecture::I386;
+        for (datum, address) in std::mem::take(&mut self.addresses) {
+            let symbol = self.symbol(address.target);
+            let addend = if is_narrow { (address.addend as i32).into() } else { address.addend };
+            self.relocate(datum.plus(address.offset), absolute, symbol, addend)?;
+        }
+        Ok(())
     }
 
     /// Adds a relocation to a place of this object. No other definition can take that over.

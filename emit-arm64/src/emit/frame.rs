@@ -5,7 +5,7 @@
 //!   CFA ---> +-----------------+
 //!            | x30             |
 //!   x29 ---> | x29             |
-//!            | saved d8..d15   |  each class in rising order, and moved in pairs
+//!            | saved d8..d15   |  each class in rising order, and neighbours in pairs
 //!            | saved x19..x28  |
 //!            | the rest        |
 //!   sp ----> +-----------------+
@@ -13,6 +13,9 @@
 //!
 //! A function that makes calls always unwinds from x29, so its callees need not describe the arguments that
 //! they pop or add: once x29 and x30 are back, they unwind as leaves.
+//!
+//! Windows has an unwind code for each instruction of the prologue. Its codes pair only neighbouring
+//! registers, and find the saved ones only if x29 is set after them.
 
 use springtail_codegen::{CallSite, Reg, RegClass, RegSet, Rep, UnwindOp};
 
@@ -38,18 +41,21 @@ pub fn build(code: &mut Code) {
     for (register, offset) in LINK.into_iter().zip([-16, -8]) {
         code.unwind(UnwindOp::Saved { register: register.into(), offset });
     }
-    asm!(code; mov x29, sp);
-    set_cfa(code, FP, LINK_BYTES);
 
     let saved_bytes = code.frame.saved_bytes as i32;
     for save in saves(code.frame.saved) {
         // The first store makes room for them all.
         let mode = if save.offset == 0 { Mode::Before(-saved_bytes) } else { Mode::At(SP, save.offset) };
         code.push_u32(save.store(mode));
+        if save.offset == 0 {
+            set_cfa(code, SP, LINK_BYTES + saved_bytes);
+        }
         for (reg, offset) in save.registers().zip([save.offset, save.offset + 8]) {
             code.unwind(UnwindOp::Saved { register: dwarf(reg), offset: offset - saved_bytes - LINK_BYTES });
         }
     }
+    immediate::add(code, Rep::I64, FP, SP, saved_bytes.into());
+    set_cfa(code, FP, LINK_BYTES);
     grow(code, code.frame.size - code.frame.saved_bytes);
 }
 
@@ -164,7 +170,8 @@ fn saves(mut registers: RegSet) -> impl Iterator<Item = Save> {
     std::iter::from_fn(move || {
         let (first, offset) = (registers.first()?, 8 * (total - registers.len()) as i32);
         registers -= first;
-        let second = (registers & first.class().registers()).first().inspect(|&second| registers -= second);
+        let is_next = |second: &Reg| second.class() == first.class() && second.number() == first.number() + 1;
+        let second = registers.first().filter(is_next).inspect(|&second| registers -= second);
         Some(Save { first, second, offset })
     })
 }

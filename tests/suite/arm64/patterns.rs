@@ -147,10 +147,10 @@ fn registers_are_saved_in_pairs() {
     let in_frame: Vec<_> = found.iter().filter(|line| line.contains("sp") || line.contains("x29")).collect();
     let expected = [
         "stp x29, x30, [sp, #-0x10]!",
-        "mov x29, sp",
         "stp x19, x20, [sp, #-0x30]!",
         "stur x21, [sp, #0x10]",
         "stp d8, d9, [sp, #0x18]",
+        "add x29, sp, #0x30",
         "ldur x21, [x29, #-0x20]",
         "ldp d8, d9, [x29, #-0x18]",
         "ldp x19, x20, [sp], #0x30",
