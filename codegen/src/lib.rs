@@ -15,6 +15,7 @@ mod machine;
 mod pipeline;
 mod product;
 mod select;
+mod thread;
 
 pub use emit::{CaseTest, Code, Emit, Label, Operands, Place, Source, Spans};
 pub use frame::Frame;
@@ -25,6 +26,7 @@ pub use product::{
     RelocationTarget, Safepoint, SourceMark, Timings, TrapSite, UnwindOp, UnwindStep,
 };
 pub use select::{CallSite, Operand, Select, Selector, SymbolRef};
+pub use thread::{ThreadAccess, ThreadField};
 
 /// Empties `vector` and fills it with `len` copies of `value`, keeping its memory.
 fn refill<T: Clone>(vector: &mut Vec<T>, len: usize, value: T) {

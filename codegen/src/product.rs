@@ -42,6 +42,8 @@ pub struct Options {
     pub annotate: bool,
     /// A stress mode: allocate from as few registers as the target's instructions allow.
     pub few_registers: bool,
+    /// How to find thread-local data. It must suit the target's system.
+    pub thread_access: crate::ThreadAccess,
 }
 
 /// A phase of the pipeline.
@@ -139,6 +141,8 @@ pub enum RelocationTarget {
     Library(LibraryCall),
     /// The global offset table itself, for [`RelocationKind::GotBase32`].
     Got,
+    /// `_tls_index`, where the Windows loader numbers the image's thread-local block.
+    TlsIndex,
 }
 
 /// A function of the C library that generated code calls by itself.
@@ -164,7 +168,7 @@ impl LibraryCall {
 /// GOT is that table's base, and page(x) is x without its low 12 bits.
 ///
 /// Code reaches an import only through its entry. It takes the address of an exported symbol from the
-/// entry too, as a shared library must. The kinds that use S name a symbol that the module defines, and
+/// entry too, as a shared library must, and always uses that of a weak one. The kinds that use S name a symbol that the module defines, and
 /// bind to that definition whatever its linkage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RelocationKind {
@@ -192,6 +196,8 @@ pub enum RelocationKind {
     GotPage21,
     /// The low 12 bits of G, divided by 8, in a load instruction.
     GotPageOffset12,
+    /// Part of a look-up of thread-local data.
+    Thread(crate::ThreadField),
 }
 
 /// A change in how to unwind, which holds from `offset` on.

@@ -25,8 +25,12 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(system: System, options: Options) -> Driver {
-        let target =
-            Arm64 { machine: machine(system), pool: Pool::default(), has_long_calls: Arc::default() };
+        let target = Arm64 {
+            machine: machine(system),
+            thread_access: options.thread_access,
+            pool: Pool::default(),
+            has_long_calls: Arc::default(),
+        };
         Driver { has_long_calls: target.has_long_calls.clone(), compiler: Compiler::new(target, options) }
     }
 }

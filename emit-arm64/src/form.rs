@@ -1,7 +1,7 @@
 //! What selection tells emission. Square brackets list a form's operands.
 
 use springtail_codegen::{Operands, Rep};
-use springtail_ir::{AtomicOp, Slot};
+use springtail_ir::{AtomicOp, Slot, Symbol};
 
 use crate::encode::{Extend, FIELDS, Transfer};
 
@@ -77,4 +77,6 @@ pub enum Form {
     AtomicRmw(Rep, AtomicOp),
     /// `[old, address, expected, new]`
     AtomicCas(Rep),
+    /// `[result]`: finds a thread-local datum.
+    ThreadAddress(Symbol),
 }

@@ -28,7 +28,7 @@ mod tests;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use springtail_codegen::{Compile, Machine, Options, System};
+use springtail_codegen::{Compile, Machine, Options, System, ThreadAccess};
 
 /// A compiler for arm64.
 pub fn compiler(system: System, options: Options) -> Box<dyn Compile> {
@@ -39,6 +39,7 @@ pub fn compiler(system: System, options: Options) -> Box<dyn Compile> {
 #[derive(Debug)]
 struct Arm64 {
     machine: &'static Machine,
+    thread_access: ThreadAccess,
     pool: emit::Pool,
     /// Whether a direct call goes through a register, to reach 4 GiB.
     has_long_calls: Arc<AtomicBool>,

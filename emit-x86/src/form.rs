@@ -1,7 +1,7 @@
 //! What selection tells the emitter. Square brackets list a form's operands, in order.
 
 use springtail_codegen::{RelocationTarget, Rep};
-use springtail_ir::{Narrow, Slot};
+use springtail_ir::{Narrow, Slot, Symbol};
 
 use crate::opcodes::{Alu, Cc, Extended, Opcode, Scalar, Shift, Size};
 
@@ -207,4 +207,7 @@ pub enum Form {
         address: Address,
     },
     Fence,
+
+    /// `[result, temporary?]`: finds a thread-local datum. The temporary is for a JIT's tables.
+    ThreadAddress(Symbol),
 }

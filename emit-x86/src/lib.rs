@@ -13,7 +13,7 @@ mod machine;
 mod opcodes;
 mod select;
 
-use springtail_codegen::{Compile, Compiler, Machine, Options, System};
+use springtail_codegen::{Compile, Compiler, Machine, Options, System, ThreadAccess};
 use springtail_ir::WordSize;
 
 /// The instructions that code may use beyond the baseline of SSE4.2 and POPCNT.
@@ -30,7 +30,13 @@ pub struct Features {
 /// A compiler for x86-64 or x86-32.
 pub fn compiler(word: WordSize, system: System, features: Features, options: Options) -> Box<dyn Compile> {
     Box::new(Compiler::new(
-        X86 { word, machine: machine::machine(word, system), features, pool: emit::Pool::default() },
+        X86 {
+            word,
+            machine: machine::machine(word, system),
+            features,
+            thread_access: options.thread_access,
+            pool: emit::Pool::default(),
+        },
         options,
     ))
 }
@@ -39,5 +45,6 @@ struct X86 {
     word: WordSize,
     machine: &'static Machine,
     features: Features,
+    thread_access: ThreadAccess,
     pool: emit::Pool,
 }

@@ -46,6 +46,14 @@ pub struct Declaration {
     pub is_thread_local: bool,
 }
 
+impl Declaration {
+    /// Whether the name may stand for something outside this module: it is an import, or weak.
+    #[inline]
+    pub fn is_replaceable(&self) -> bool {
+        self.linkage == Linkage::Import || self.is_weak
+    }
+}
+
 #[derive(Clone, Debug)]
 enum Definition {
     Missing,

@@ -81,6 +81,7 @@ fn relocate_code(sections: &mut Sections<'_>, text: &Text<'_>, function: &Placed
             }
             RelocationTarget::Library(call) => (sections.external(call.name()), false),
             RelocationTarget::Got => (sections.external("_GLOBAL_OFFSET_TABLE_"), false),
+            RelocationTarget::TlsIndex => unreachable!("only Windows code has it"),
         };
         let field = sections.text.plus((function.offset + relocation.offset).into());
         let addend = relocation.addend.into();

@@ -144,10 +144,12 @@ impl Listing<'_> {
     /// What a relocated field refers to, such as `got(@printf)`.
     fn relocation(&self, relocation: &Relocation) -> String {
         use RelocationKind::*;
+        use springtail_codegen::ThreadField::*;
         let name = match relocation.target {
             RelocationTarget::Symbol(symbol) => format!("@{}", self.module.name(symbol)),
             RelocationTarget::Library(function) => function.name().into(),
             RelocationTarget::Got => "got".into(),
+            RelocationTarget::TlsIndex => "_tls_index".into(),
         };
         match relocation.kind {
             Branch32 | Branch26 | Relative32 | Absolute32 | GotBase32 => name,
@@ -156,6 +158,15 @@ impl Listing<'_> {
             PageOffset12 => format!("low12({name})"),
             GotPage21 => format!("page(got({name}))"),
             GotPageOffset12 => format!("low12(got({name}))"),
+            Thread(Descriptor32 | DescriptorCall) => format!("tlsdesc({name})"),
+            Thread(DescriptorPage21) => format!("page(tlsdesc({name}))"),
+            Thread(DescriptorLoad12 | DescriptorAdd12) => format!("low12(tlsdesc({name}))"),
+            Thread(Offset32) => format!("got(tpoff({name}))"),
+            Thread(OffsetPage21) => format!("page(got(tpoff({name})))"),
+            Thread(OffsetLoad12) => format!("low12(got(tpoff({name})))"),
+            Thread(Block32) => format!("secrel({name})"),
+            Thread(BlockHigh12) => format!("high12(secrel({name}))"),
+            Thread(BlockLow12) => format!("low12(secrel({name}))"),
         }
     }
 

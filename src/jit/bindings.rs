@@ -28,7 +28,7 @@ pub(super) struct Bindings {
 impl Bindings {
     fn index(target: RelocationTarget) -> usize {
         match target {
-            RelocationTarget::Got => 0,
+            RelocationTarget::Got | RelocationTarget::TlsIndex => 0,
             RelocationTarget::Library(LibraryCall::Memmove) => 1,
             RelocationTarget::Library(LibraryCall::Memset) => 2,
             RelocationTarget::Symbol(symbol) => 3 + symbol.index(),
@@ -63,7 +63,7 @@ impl Bindings {
             return Ok(());
         }
         let address = match target {
-            RelocationTarget::Got => return Ok(()),
+            RelocationTarget::Got | RelocationTarget::TlsIndex => return Ok(()),
             RelocationTarget::Library(LibraryCall::Memmove) => libc::memmove as *const () as usize,
             RelocationTarget::Library(LibraryCall::Memset) => libc::memset as *const () as usize,
             RelocationTarget::Symbol(symbol) if module.is_defined(symbol) => return Ok(()),

@@ -44,6 +44,7 @@ impl Patcher<'_> {
             }
             PageOffset12 => (target as u32 & 0xfff) << 10,
             GotPageOffset12 => (target as u32 & 0xfff) >> 3 << 10,
+            Thread(_) => unreachable!("a JIT's code finds thread-local data in the runtime's tables"),
         };
         let field: &mut [u8; 4] = self.code[offset..].first_chunk_mut()?;
         *field = (u32::from_le_bytes(*field) | bits).to_le_bytes();

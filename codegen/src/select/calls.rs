@@ -1,8 +1,7 @@
 //! Selects entries, calls, tail calls and returns, from a target's [`Convention`]s.
 
 use springtail_ir::{
-    Access, Block, CallConv, Callee, ConvertOp, Inst, Linkage, Offset, Op, Run, Signature, Type, Value,
-    WordSize,
+    Access, Block, CallConv, Callee, ConvertOp, Inst, Offset, Op, Run, Signature, Type, Value, WordSize,
 };
 
 use super::{CallSite, Location, NodeKind, Operand, Select, Selector, SymbolRef};
@@ -156,7 +155,7 @@ impl<'a, T: Select> Selector<'a, T> {
         let signature = self.callee_signature(callee);
         let target = callee.function().map(|function| SymbolRef {
             target: RelocationTarget::Symbol(function.into()),
-            through_got: self.module.declaration(function).linkage == Linkage::Import,
+            through_got: self.module.declaration(function).is_replaceable(),
         });
         if target.is_none() {
             self.add(Operand::shared(address).at(Location::Reg(self.convention(signature.conv).callee)));

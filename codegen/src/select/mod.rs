@@ -65,10 +65,13 @@ impl<Form> Selected<Form> {
         match self.insts[value.index()].op {
             Op::Const(bits) => Constant::Bits(bits),
             Op::SlotAddress(slot) => Constant::Slot(slot),
-            Op::SymbolAddress(symbol) => Constant::Symbol(SymbolRef {
-                target: RelocationTarget::Symbol(symbol),
-                through_got: matches!(module.declaration(symbol).linkage, Linkage::Import | Linkage::Export),
-            }),
+            Op::SymbolAddress(symbol) => {
+                let declaration = module.declaration(symbol);
+                Constant::Symbol(SymbolRef {
+                    target: RelocationTarget::Symbol(symbol),
+                    through_got: declaration.is_replaceable() || declaration.linkage == Linkage::Export,
+                })
+            }
             op => unreachable!("{op:?} is not a constant"),
         }
     }
@@ -311,6 +314,11 @@ impl<'a, T: Select> Selector<'a, T> {
             self.add(operand);
         }
         self.finish(form);
+    }
+
+    /// Says that the node at hand looks up thread-local data. One that calls out needs a frame.
+    pub fn note_thread_access(&mut self, access: crate::ThreadAccess) {
+        self.state.selection.makes_calls |= access.calls_out();
     }
 
     /// Adds a node that gives `result` the bits of `source`, and costs nothing if they share a register.

@@ -1,16 +1,16 @@
 //! The forms that may take several instructions.
 
-use springtail_codegen::{Operands, Rep};
+use springtail_codegen::{Operands, Rep, ThreadAccess};
 use springtail_ir::{AtomicOp, TrapCode};
 
-use super::{Code, Span, moves};
+use super::{Code, Span, moves, thread};
 use crate::encode::{Arithmetic, Extend, Flags, Shift, ordered_size, with};
 use crate::form::{Access, Base, Division, Form};
 use crate::immediate;
 use crate::registers::{SCRATCH, ZERO};
 
 #[inline]
-pub fn emit(code: &mut Code, form: Form, mut operands: Operands) {
+pub fn emit(code: &mut Code, form: Form, mut operands: Operands, thread_access: &ThreadAccess) {
     let operands = &mut operands;
     match form {
         Form::Single(template) => code.push_u32(template.fill(operands)),
@@ -21,6 +21,9 @@ pub fn emit(code: &mut Code, form: Form, mut operands: Operands) {
         Form::Copysign(rep) => copysign(code, rep, numbers(operands)),
         Form::AtomicRmw(rep, op) => atomic_rmw(code, rep, op, numbers(operands)),
         Form::AtomicCas(rep) => atomic_cas(code, rep, numbers(operands)),
+        Form::ThreadAddress(symbol) => {
+            thread::thread_address(code, *thread_access, symbol, operands.reg().number())
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod frame;
 mod moves;
 mod pool;
 mod spans;
+mod thread;
 
 use std::sync::atomic::Ordering;
 
@@ -35,7 +36,7 @@ impl Emit for Arm64 {
 
     #[inline]
     fn form(&mut self, code: &mut Code, form: Form, operands: Operands) {
-        forms::emit(code, form, operands);
+        forms::emit(code, form, operands, &self.thread_access);
     }
 
     #[inline]

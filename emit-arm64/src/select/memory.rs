@@ -1,6 +1,6 @@
 //! Loads, stores and atomics.
 
-use springtail_codegen::{Operand, Rep};
+use springtail_codegen::{Operand, Reg, Rep, ThreadAccess};
 use springtail_ir::{self as ir, AccessFlags, BinaryOp, ConvertOp, Inst, Offset, Op, Type, Value, WordSize};
 
 use super::Patterns;
@@ -83,6 +83,16 @@ impl Patterns<'_, '_> {
             (_, Op::Convert(ConvertOp::Wrap)) => (narrow, Extend::U32),
             _ => (index, Extend::Whole),
         }
+    }
+
+    /// A descriptor's resolver answers in x0, and keeps every other register.
+    pub(super) fn thread_address(&mut self, access: ThreadAccess, result: Value, symbol: ir::Symbol) {
+        let result = match access {
+            ThreadAccess::Descriptor => Operand::def(result).fixed(Reg::int(0)),
+            _ => Operand::def(result),
+        };
+        self.selector.note_thread_access(access);
+        self.selector.node(Form::ThreadAddress(symbol), [result]);
     }
 
     /// An acquiring load never passes a releasing store, so together they are sequentially consistent.

@@ -23,7 +23,7 @@ impl Select for Arm64 {
     }
 
     fn select(&self, selector: &mut Selector<'_, Self>, inst: Value) {
-        Patterns { selector }.select(inst);
+        Patterns { selector }.select(inst, self);
     }
 
     fn select_branch(&self, selector: &mut Selector<'_, Self>, condition: Value) -> Form {
@@ -36,7 +36,7 @@ struct Patterns<'s, 'a> {
 }
 
 impl Patterns<'_, '_> {
-    fn select(&mut self, value: Value) {
+    fn select(&mut self, value: Value, target: &Arm64) {
         let Inst { op, args: [x, y, z], .. } = self.selector.inst(value);
         let rep = self.rep(value);
         match op {
@@ -58,6 +58,7 @@ impl Patterns<'_, '_> {
             Op::AtomicStore(offset) => self.atomic_store(offset, y, x),
             Op::AtomicRmw(op, offset) => self.atomic_loop(Form::AtomicRmw(rep, op), offset, value, x, &[y]),
             Op::AtomicCas(offset) => self.atomic_loop(Form::AtomicCas(rep), offset, value, x, &[y, z]),
+            Op::ThreadAddress(symbol) => self.thread_address(target.thread_access, value, symbol),
             Op::Fence => self.instruction(word!(dmb ish), Value::NONE, []),
             _ => unreachable!("shared code selects {op:?}"),
         }

@@ -7,6 +7,7 @@ mod integer;
 mod moves;
 mod switch;
 mod test;
+mod thread;
 
 use dynasm::dynasm;
 use springtail_codegen::{
@@ -125,6 +126,10 @@ impl Emit for X86 {
             Form::CompareExchange { size, address } => assembler.compare_exchange(size, address, operands),
             Form::CompareExchangePair { address } => assembler.compare_exchange_pair(address, operands),
             Form::Fence => dynasm!(code ; .arch x64 ; mfence),
+            Form::ThreadAddress(symbol) => {
+                let access = self.thread_access;
+                self.on(code).thread_address(access, symbol, operands)
+            }
         }
     }
 

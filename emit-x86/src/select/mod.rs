@@ -3,6 +3,7 @@
 mod arithmetic;
 mod memory;
 mod test;
+mod thread;
 
 use springtail_codegen::{Machine, Operand, Select, Selector};
 use springtail_ir::{Inst, Op, Value};
@@ -43,6 +44,7 @@ impl Select for X86 {
             Op::AtomicStore(offset) => patterns.atomic_store(offset, x, y),
             Op::AtomicRmw(op, offset) => patterns.atomic_update(op, result, offset, x, y),
             Op::AtomicCas(offset) => patterns.compare_exchange(result, offset, x, y, z),
+            Op::ThreadAddress(symbol) => patterns.thread_address(result, symbol),
             Op::Fence => patterns.selector.finish(Form::Fence),
             _ => unreachable!("{op:?} is selected by shared code"),
         }

@@ -106,6 +106,7 @@ fn relocate_code(
                 let symbol = sections.external(call.name());
                 pointers.to(sections, text, symbol)?
             }
+            RelocationTarget::TlsIndex => sections.external("_tls_index"),
             RelocationTarget::Got => return Err(unknown()),
         };
         let field = sections.text.plus((function.offset + relocation.offset).into());

@@ -124,12 +124,12 @@ pub fn decode(machine: Machine, module: &Module, id: FuncId, compiled: &Compiled
         let name = match relocation.target {
             RelocationTarget::Symbol(symbol) => module.name(symbol),
             RelocationTarget::Library(function) => function.name(),
-            RelocationTarget::Got => "",
+            RelocationTarget::Got | RelocationTarget::TlsIndex => "",
         };
         let address = match relocation.kind {
             Branch32 | Relative32 | Absolute32 | Branch26 | PageOffset12 => Address::Symbol(name.into()),
             GotRelative32 | GotOffset32 | GotAbsolute32 | GotPageOffset12 => Address::Got(name.into()),
-            GotBase32 | Page21 | GotPage21 => Address::Unknown,
+            GotBase32 | Page21 | GotPage21 | Thread(_) => Address::Unknown,
         };
         (relocation.offset as usize, address)
     });
