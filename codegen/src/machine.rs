@@ -22,8 +22,8 @@ impl Rep {
     #[inline]
     pub fn of(ty: Type, word: WordSize) -> Rep {
         match (ty, word) {
-            (Type::I32, _) | (Type::Word | Type::Ref, WordSize::Bits32) => Rep::I32,
-            (Type::I64, _) | (Type::Word | Type::Ref, WordSize::Bits64) => Rep::I64,
+            (Type::I32, _) | (Type::Word | Type::Ref | Type::StackPtr, WordSize::Bits32) => Rep::I32,
+            (Type::I64, _) | (Type::Word | Type::Ref | Type::StackPtr, WordSize::Bits64) => Rep::I64,
             (Type::F32, _) => Rep::F32,
             (Type::F64, _) => Rep::F64,
         }
@@ -288,7 +288,7 @@ impl Machine {
     pub fn convention(&self, conv: CallConv) -> &Convention {
         match conv {
             CallConv::C => &self.c,
-            CallConv::Tail => &self.tail,
+            CallConv::Tail | CallConv::Guest => &self.tail,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use springtail_ir::{Error, Function, Value, Verified};
+use springtail_ir::{CallConv, Error, Function, Value, Verified};
 
 use crate::allocate::{self, Allocator};
 use crate::cfg::Cfg;
@@ -53,6 +53,9 @@ impl<T: Emit> Compile for Compiler<T> {
         let signature = module.function_signature(input.id());
         let conv = signature.conv;
         let refuse = |cause: String| Error::new(cause).in_symbol(module.name(input.id()));
+        if conv == CallConv::Guest {
+            return Err(refuse("`guest` functions cannot be compiled yet".into()));
+        }
         let mut clock = options.timings.then(Instant::now);
         let mut end_of = |phase: Phase| {
             if let Some(start) = &mut clock {

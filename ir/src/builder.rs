@@ -1,4 +1,5 @@
-//! The builder that front ends use. The methods named after single operations come from `ops.rs`.
+//! The builder that front ends use. The methods named after single operations come from `ops.rs`, and those
+//! for `guest` functions are in `guest_builder.rs`.
 
 use crate::draft::Draft;
 use crate::{
@@ -9,7 +10,7 @@ use crate::{
 
 /// Where a load or store goes: base + index × scale + offset, and the marks on the access.
 ///
-/// A lone `word` or `ref` converts to one.
+/// A lone `word`, `ref` or `stackptr` converts to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
     base: Value,
@@ -18,7 +19,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// The address in a `word` or `ref`.
+    /// The address in a `word`, `ref` or `stackptr`.
     pub fn new(base: Value) -> Address {
         Address { base, index: Value::NONE, access: Access::default() }
     }
@@ -94,14 +95,16 @@ impl From<Value> for Address {
 pub struct FunctionBuilder<'m> {
     module: &'m mut Module,
     id: FuncId,
-    draft: Box<Draft>,
+    pub(crate) draft: Box<Draft>,
+    slot_address_type: Type,
 }
 
 impl<'m> FunctionBuilder<'m> {
     pub(crate) fn new(module: &'m mut Module, id: FuncId) -> Self {
         let mut draft = module.spare_draft.take().unwrap_or_default();
-        draft.start(&module.function_signature(id).params);
-        FunctionBuilder { module, id, draft }
+        let signature = module.function_signature(id);
+        draft.start(&signature.params);
+        FunctionBuilder { slot_address_type: signature.conv.slot_address_type(), module, id, draft }
     }
 
     /// Defines the function. Dropping the builder instead leaves it undefined.
@@ -257,9 +260,9 @@ impl<'m> FunctionBuilder<'m> {
         self.draft.slot(data)
     }
 
-    /// The address of a stack slot, as a `word`.
+    /// The address of a stack slot: a `stackptr` in a `guest` function, and else a `word`.
     pub fn slot_address(&mut self, slot: Slot) -> Value {
-        self.draft.constant(Op::SlotAddress(slot), Type::Word)
+        self.draft.constant(Op::SlotAddress(slot), self.slot_address_type)
     }
 
     /// The address of this frame's exit record, as a `word`. Give it to a collector, which walks the stack

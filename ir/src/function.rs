@@ -31,6 +31,8 @@ pub struct Function {
     /// Sorted by block.
     pub(crate) block_names: Vec<(Block, Box<str>)>,
     pub(crate) noinline: bool,
+    pub(crate) nopoll: bool,
+    pub(crate) has_handlers: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,9 +40,13 @@ pub(crate) struct BlockData {
     pub start: u32,
     pub params_end: u32,
     pub end: u32,
-    /// Those of its terminator, kept here because every pass over the graph asks.
+    /// Those of its terminator, and then the one to its handler. Every pass over the graph asks.
     pub edges: Run<Edge>,
     pub cold: bool,
+    /// Whether the last of `edges` leads to a handler.
+    pub is_covered: bool,
+    pub is_handler: bool,
+    pub traced: bool,
 }
 
 /// Where an edge goes, and what it passes.
@@ -50,7 +56,7 @@ pub struct EdgeData {
     pub from: Block,
     /// The block that it enters.
     pub to: Block,
-    /// A value for each parameter of `to`.
+    /// A value for each parameter of `to`. An edge to a handler has none.
     pub args: List,
 }
 
@@ -73,6 +79,8 @@ pub struct SlotData {
     pub align: u32,
     /// The words that hold `ref`s, counted from 0 in rising order. They start zeroed and are always roots.
     pub refs: Vec<u32>,
+    /// The words that hold `stackptr`s, likewise. They start null and are rebased when the stack moves.
+    pub stackptrs: Vec<u32>,
 }
 
 impl SlotData {
@@ -81,7 +89,7 @@ impl SlotData {
 
     /// A slot of plain bytes, aligned to eight.
     pub fn new(size: impl Into<Offset>) -> SlotData {
-        SlotData { size: size.into(), align: 8, refs: Vec::new() }
+        SlotData { size: size.into(), align: 8, refs: Vec::new(), stackptrs: Vec::new() }
     }
 
     /// Sets the alignment.
@@ -91,11 +99,20 @@ impl SlotData {
 
     /// Declares the words that hold `ref`s.
     pub fn refs(self, words: impl IntoIterator<Item = u32>) -> SlotData {
-        let mut refs: Vec<u32> = words.into_iter().collect();
-        refs.sort_unstable();
-        refs.dedup();
-        SlotData { refs, ..self }
+        SlotData { refs: rising(words), ..self }
     }
+
+    /// Declares the words that hold `stackptr`s, in a `guest` function.
+    pub fn stackptrs(self, words: impl IntoIterator<Item = u32>) -> SlotData {
+        SlotData { stackptrs: rising(words), ..self }
+    }
+}
+
+fn rising(words: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    let mut words: Vec<u32> = words.into_iter().collect();
+    words.sort_unstable();
+    words.dedup();
+    words
 }
 
 /// A place in the front end's source.
@@ -154,7 +171,7 @@ impl Function {
         Run::new(data.params_end as usize..data.end as usize)
     }
 
-    /// The edges that leave `block`.
+    /// The edges that leave `block`: those of its terminator, and last the one to its handler, if it has one.
     #[inline]
     pub fn successors(&self, block: Block) -> Run<Edge> {
         self.blocks[block.index()].edges
@@ -164,6 +181,32 @@ impl Function {
     #[inline]
     pub fn is_cold(&self, block: Block) -> bool {
         self.blocks[block.index()].cold
+    }
+
+    /// Where all that throws in `block` goes, but for a tail call. The edge there leaves from the head of
+    /// the block: the handler can use its parameters, but nothing from its body.
+    #[inline]
+    pub fn handler(&self, block: Block) -> Option<Block> {
+        let data = &self.blocks[block.index()];
+        data.is_covered.then(|| self.edges[data.edges.range().end - 1].to)
+    }
+
+    /// Whether `block` is a handler, which only exceptions enter.
+    #[inline]
+    pub fn is_handler(&self, block: Block) -> bool {
+        self.blocks[block.index()].is_handler
+    }
+
+    /// Whether `block` is a handler that wants a trace.
+    #[inline]
+    pub fn is_traced(&self, block: Block) -> bool {
+        self.blocks[block.index()].traced
+    }
+
+    /// Whether any block is a handler.
+    #[inline]
+    pub fn has_handlers(&self) -> bool {
+        self.has_handlers
     }
 
     /// The block that holds `value`, found by binary search. A constant has none.
@@ -251,5 +294,10 @@ impl Function {
     /// Whether the function must never be inlined.
     pub fn is_noinline(&self) -> bool {
         self.noinline
+    }
+
+    /// Whether the `guest` function goes without polls at its entry and in its loops.
+    pub fn is_nopoll(&self) -> bool {
+        self.nopoll
     }
 }

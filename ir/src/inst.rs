@@ -40,7 +40,7 @@ pub enum Op {
     Size(Offset),
     /// A constant `word`: the address of a function or datum.
     SymbolAddress(Symbol),
-    /// A constant `word`: the address of a stack slot.
+    /// A constant: the address of a stack slot. It is a `stackptr` in a `guest` function, and else a `word`.
     SlotAddress(Slot),
     /// A constant `word`: the address of this frame's exit record, where a stack walk starts. The record
     /// is two words, the frame pointer and the return address of the safepoint call in progress.
@@ -66,6 +66,8 @@ pub enum Op {
     TagBits(u8),
     /// `[condition, if_nonzero, if_zero]`, where the condition is an `i32`.
     Select,
+    /// `[stackptr, word]`: the `stackptr` that many bytes on.
+    StackAdd,
     /// A `word`: the address of the running thread's copy of a thread-local datum. It is no constant, and
     /// holds only as long as the code stays on that thread.
     ThreadAddress(Symbol),
@@ -90,6 +92,13 @@ pub enum Op {
     /// A sequentially consistent fence.
     Fence,
 
+    /// Reads a `word` of the thread's context.
+    ContextLoad(ContextWord),
+    /// `[value]`: writes a `word` of the thread's context.
+    ContextStore(ContextWord),
+    /// A safepoint at which the process may be preempted, killed or made to throw.
+    Poll,
+
     /// `[address?]`: a call with the list as its arguments. The operand is there if it is indirect.
     Call(Callee, List),
 
@@ -103,8 +112,29 @@ pub enum Op {
     Return(List),
     /// `[address?]`: leaves the frame and jumps to the callee, with the list as its arguments.
     TailCall(Callee, List),
-    /// Stops with an illegal instruction.
+    /// Stops with an illegal instruction. In `guest` code it throws instead.
     Trap(TrapCode),
+    /// `[code, value]`: throws a `word` and a `ref` to the innermost handler.
+    Throw {
+        /// Whether a trace that is already captured stays, as for `rethrow`.
+        keeps_trace: bool,
+    },
+}
+
+/// One of the words that each thread keeps for `guest` code. They start as zero, and are not roots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ContextWord {
+    /// One of [`ContextWord::USER_WORDS`] in memory.
+    User(u8),
+    /// One of [`Module::pinned_words`](crate::Module::pinned_words), in a register where the target has room.
+    Pinned(u8),
+}
+
+impl ContextWord {
+    /// How many user words there are.
+    pub const USER_WORDS: u8 = 16;
+    /// The most words that a module can pin.
+    pub const MAX_PINNED: u8 = 4;
 }
 
 impl Op {
@@ -119,7 +149,13 @@ impl Op {
     pub fn is_terminator(&self) -> bool {
         matches!(
             self,
-            Op::Jump(_) | Op::Branch(_) | Op::Switch(..) | Op::Return(_) | Op::TailCall(..) | Op::Trap(_)
+            Op::Jump(_)
+                | Op::Branch(_)
+                | Op::Switch(..)
+                | Op::Return(_)
+                | Op::TailCall(..)
+                | Op::Trap(_)
+                | Op::Throw { .. }
         )
     }
 
@@ -131,7 +167,17 @@ impl Op {
             Op::Binary(op) => op.can_trap(),
             Op::Store(_) | Op::Copy(_) | Op::Fill(_) | Op::Call(..) | Op::Fence => true,
             Op::AtomicLoad(_) | Op::AtomicStore(_) | Op::AtomicRmw(..) | Op::AtomicCas(_) => true,
+            Op::Poll | Op::ContextLoad(_) | Op::ContextStore(_) => true,
             _ => self.is_terminator(),
+        }
+    }
+
+    /// Whether this, in `guest` code, may send an exception to the handler of its block.
+    #[inline]
+    pub fn can_throw(&self) -> bool {
+        match self {
+            Op::Binary(op) => op.can_trap(),
+            _ => matches!(self, Op::Call(..) | Op::Poll | Op::Trap(_) | Op::Throw { .. }),
         }
     }
 
@@ -164,7 +210,7 @@ impl Op {
         }
     }
 
-    /// The edges that leave this instruction.
+    /// The edges that leave this instruction. The edge to its block's handler is not among them.
     #[inline]
     pub fn edges(&self) -> Run<Edge> {
         match *self {

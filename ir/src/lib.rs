@@ -12,10 +12,13 @@ pub mod draft;
 mod entity;
 mod error;
 mod function;
+mod guest_builder;
 mod inst;
 pub mod interp;
 mod module;
 mod ops;
+mod polls;
+pub mod rewrite;
 mod scalar;
 pub mod text;
 mod types;
@@ -28,9 +31,16 @@ pub use entity::{
 };
 pub use error::Error;
 pub use function::{Case, EdgeData, Function, SlotData, SourcePos};
-pub use inst::{Access, AccessFlags, Callee, Inst, Narrow, Op, Scale};
+pub use inst::{Access, AccessFlags, Callee, ContextWord, Inst, Narrow, Op, Scale};
 pub use module::{Declaration, Linkage, Module, SymbolKind};
 pub use ops::{AtomicOp, BinaryOp, Condition, ConvertOp, OverflowOp, TrapCode, UnaryOp};
+pub use polls::Polls;
 pub use scalar::Scalar;
 pub use types::{CallConv, Offset, Signature, Type, TypeSet, WordSize};
 pub use verify::{Verified, Verifier};
+
+/// Makes `vector` hold `len` copies of `value`, keeping its memory.
+fn refill<T: Clone>(vector: &mut Vec<T>, len: usize, value: T) {
+    vector.clear();
+    vector.resize(len, value);
+}

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use crate::draft::Draft;
 use crate::{
-    Callee, Data, DataId, Error, FileId, FuncId, Function, FunctionBuilder, Run, SigId, Signature, Symbol,
+    Callee, ContextWord, Data, DataId, Error, FileId, FuncId, Function, FunctionBuilder, Run, SigId,
+    Signature, Symbol,
 };
 
 /// Who can see a symbol, and who defines it.
@@ -76,6 +77,8 @@ pub struct Module {
     files: Vec<String>,
     file_ids: HashMap<String, FileId>,
     text_file: Option<FileId>,
+    counted_polls: bool,
+    pinned_words: u8,
     /// Memory that each builder hands on to the next.
     pub(crate) spare_draft: Option<Box<Draft>>,
 }
@@ -84,6 +87,33 @@ impl Module {
     /// An empty module.
     pub fn new() -> Module {
         Module::default()
+    }
+
+    /// Makes every poll of the module's `guest` code cost a reduction, so that processes are preempted at
+    /// the same places in every run.
+    pub fn set_counted_polls(&mut self, is_counted: bool) {
+        self.counted_polls = is_counted;
+    }
+
+    /// Whether every poll costs a reduction.
+    #[inline]
+    pub fn has_counted_polls(&self) -> bool {
+        self.counted_polls
+    }
+
+    /// Gives `guest` code this many pinned words. All the modules of one program must agree on it.
+    pub fn set_pinned_words(&mut self, count: u8) -> Result<(), Error> {
+        if count > ContextWord::MAX_PINNED {
+            return Err(Error::new(format!("at most {} words can be pinned", ContextWord::MAX_PINNED)));
+        }
+        self.pinned_words = count;
+        Ok(())
+    }
+
+    /// How many pinned words `guest` code has.
+    #[inline]
+    pub fn pinned_words(&self) -> u8 {
+        self.pinned_words
     }
 
     /// The id of a signature, for indirect calls. It fails if the convention forbids the signature.

@@ -336,6 +336,14 @@ pub enum TrapCode {
     BadConversion,
     /// The target of an indirect call was missing or had the wrong type.
     BadCall,
+    /// A process reached the limit on its stack.
+    StackOverflow,
+    /// The host refused memory.
+    OutOfMemory,
+    /// A process inside a callback was to be suspended or cloned.
+    Pinned,
+    /// A word named no process, or one in the wrong state.
+    BadProcess,
     /// A reason of the front end's own.
     User(u16),
 }
@@ -350,6 +358,10 @@ impl TrapCode {
         (TrapCode::OutOfBounds, "out_of_bounds", "out of bounds access"),
         (TrapCode::BadConversion, "bad_conversion", "invalid conversion"),
         (TrapCode::BadCall, "bad_call", "bad indirect call"),
+        (TrapCode::StackOverflow, "stack_overflow", "stack overflow"),
+        (TrapCode::OutOfMemory, "out_of_memory", "out of memory"),
+        (TrapCode::Pinned, "pinned", "the process is pinned by a call from C"),
+        (TrapCode::BadProcess, "bad_process", "no such process"),
     ];
 
     const FIRST_USER: u32 = 1 << 16;
@@ -360,6 +372,16 @@ impl TrapCode {
             TrapCode::User(code) => Self::FIRST_USER + u32::from(code),
             _ => Self::BUILT_IN.iter().take_while(|entry| entry.0 != self).count() as u32,
         }
+    }
+
+    /// The code of the exception that this trap throws in `guest` code. Its value is null.
+    pub fn exception_code(self) -> i64 {
+        -1 - i64::from(self.number())
+    }
+
+    /// The trap that throws this code, if any does.
+    pub fn from_exception_code(code: i64) -> Option<TrapCode> {
+        TrapCode::from_number(u32::try_from(!code).ok()?)
     }
 
     /// The reason that `number` stands for.

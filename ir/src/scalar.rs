@@ -66,7 +66,7 @@ impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.ty {
             Type::I32 => write!(f, "{}", self.bits as i32),
-            Type::I64 | Type::Word | Type::Ref => write!(f, "{}", self.bits as i64),
+            Type::I64 | Type::Word | Type::Ref | Type::StackPtr => write!(f, "{}", self.bits as i64),
             Type::F32 => write!(f, "{:?}", f32::from_bits(self.bits as u32)),
             Type::F64 => write!(f, "{:?}", f64::from_bits(self.bits)),
         }

@@ -17,11 +17,17 @@ pub enum Type {
     Word,
     /// A pointer-sized value that the collector sees and may change at a safepoint.
     Ref,
+    /// In `guest` code, null or an address inside the process's stack, which is rebased when that moves.
+    StackPtr,
 }
 
 impl Type {
     /// Every type.
-    pub const ALL: &[Type] = &[Type::I32, Type::I64, Type::F32, Type::F64, Type::Word, Type::Ref];
+    pub const ALL: &[Type] =
+        &[Type::I32, Type::I64, Type::F32, Type::F64, Type::Word, Type::Ref, Type::StackPtr];
+
+    /// The types of `c` and `tail` code: all but `stackptr`.
+    pub const NATIVE: &[Type] = Type::ALL.split_at(Type::StackPtr as usize).0;
 
     /// The name in the text form.
     pub fn name(self) -> &'static str {
@@ -32,6 +38,7 @@ impl Type {
             Type::F64 => "f64",
             Type::Word => "word",
             Type::Ref => "ref",
+            Type::StackPtr => "stackptr",
         }
     }
 
@@ -41,7 +48,7 @@ impl Type {
         match self {
             Type::I32 | Type::F32 => 4,
             Type::I64 | Type::F64 => 8,
-            Type::Word | Type::Ref => word.bytes(),
+            Type::Word | Type::Ref | Type::StackPtr => word.bytes(),
         }
     }
 
@@ -77,8 +84,8 @@ impl TypeSet {
     pub const NUMBER: TypeSet = TypeSet(Self::INT.0 | Self::FLOAT.0);
     /// The integers and `ref`.
     pub const INT_OR_REF: TypeSet = TypeSet::of(&[Type::I32, Type::I64, Type::Word, Type::Ref]);
-    /// What an address can be based on: `word` and `ref`.
-    pub const POINTER: TypeSet = TypeSet::of(&[Type::Word, Type::Ref]);
+    /// What an address can be based on: `word`, `ref` and `stackptr`.
+    pub const POINTER: TypeSet = TypeSet::of(&[Type::Word, Type::Ref, Type::StackPtr]);
     /// Every type.
     pub const ANY: TypeSet = TypeSet::of(Type::ALL);
 
@@ -101,7 +108,7 @@ impl TypeSet {
     }
 }
 
-/// The size of `word` and `ref`.
+/// The size of `word`, `ref` and `stackptr`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WordSize {
     /// Four bytes.
@@ -167,18 +174,27 @@ pub enum CallConv {
     C,
     /// Guaranteed tail calls and many results, on the native stack.
     Tail,
+    /// Guaranteed tail calls, many results, handlers and polls, on the movable stack of a process.
+    Guest,
 }
 
 impl CallConv {
     /// Every convention.
-    pub const ALL: &[CallConv] = &[CallConv::C, CallConv::Tail];
+    pub const ALL: &[CallConv] = &[CallConv::C, CallConv::Tail, CallConv::Guest];
 
     /// The name in the text form.
     pub fn name(self) -> &'static str {
         match self {
             CallConv::C => "c",
             CallConv::Tail => "tail",
+            CallConv::Guest => "guest",
         }
+    }
+
+    /// The type of a stack slot's address in a function of this convention.
+    #[inline]
+    pub fn slot_address_type(self) -> Type {
+        if self == CallConv::Guest { Type::StackPtr } else { Type::Word }
     }
 }
 
@@ -201,10 +217,13 @@ pub struct Signature {
     pub preserve_all: bool,
     /// The callee never returns.
     pub noreturn: bool,
+    /// The `c` callee may wait for long, so other threads may collect while `guest` code calls it. It means
+    /// nothing to any other caller.
+    pub blocking: bool,
 }
 
 impl Signature {
-    /// The most parameters, and the most results, of a `tail` signature.
+    /// The most parameters, and the most results, of a `tail` or `guest` signature.
     pub const MAX_TAIL_ARITY: usize = 255;
 
     /// A signature with no marks.
@@ -217,6 +236,7 @@ impl Signature {
             nogc: false,
             preserve_all: false,
             noreturn: false,
+            blocking: false,
         }
     }
 
@@ -240,17 +260,46 @@ impl Signature {
         Signature { noreturn: true, ..self }
     }
 
+    /// Sets [`blocking`](Signature::blocking).
+    pub fn blocking(self) -> Signature {
+        Signature { blocking: true, ..self }
+    }
+
     /// Says what the convention forbids about this signature, if anything.
     pub(crate) fn fault(&self) -> Option<String> {
         let most = Self::MAX_TAIL_ARITY;
+        let mentions = |ty| self.params.contains(&ty) || self.results.contains(&ty);
         match self.conv {
             CallConv::C if self.results.len() > 1 => {
                 Some("a `c` signature has at most one result; `tail` allows several".into())
             }
-            CallConv::Tail if self.variadic => Some("only a `c` signature can be variadic".into()),
-            CallConv::Tail if self.params.len() > most || self.results.len() > most => {
-                Some(format!("a `tail` signature has at most {most} parameters and {most} results"))
+            CallConv::Tail | CallConv::Guest if self.variadic => {
+                Some("only a `c` signature can be variadic".into())
             }
+            CallConv::Tail | CallConv::Guest if self.params.len() > most || self.results.len() > most => {
+                let conv = self.conv.name();
+                Some(format!("a `{conv}` signature has at most {most} parameters and {most} results"))
+            }
+            CallConv::C | CallConv::Tail if mentions(Type::StackPtr) => Some(
+                "only a `guest` signature can have a `stackptr`; a `nogc` callee takes one for a `word`"
+                    .into(),
+            ),
+            CallConv::Guest if self.results.contains(&Type::StackPtr) => {
+                Some("a `stackptr` cannot be returned; return an offset from one that the caller has".into())
+            }
+            CallConv::Guest if self.nogc => {
+                Some("a `guest` function cannot be `nogc`, since any call may move its stack".into())
+            }
+            CallConv::Tail | CallConv::Guest if self.blocking => {
+                Some("only a `c` signature can be `blocking`".into())
+            }
+            CallConv::C if self.blocking && self.nogc => {
+                Some("a `blocking` call lets other threads collect, so it cannot be `nogc` too".into())
+            }
+            CallConv::C if self.blocking && mentions(Type::Ref) => Some(
+                "objects may move during a `blocking` call, so it takes and gives no `ref`; pass a copy"
+                    .into(),
+            ),
             _ => None,
         }
     }

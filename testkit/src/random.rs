@@ -52,7 +52,7 @@ impl Random {
                 self.near(bits, 64, 0x7ff0 << 48)
             }
             Type::I32 => self.integer(32) & u64::from(u32::MAX),
-            Type::I64 | Type::Word | Type::Ref => self.integer(64),
+            Type::I64 | Type::Word | Type::Ref | Type::StackPtr => self.integer(64),
         }
     }
 

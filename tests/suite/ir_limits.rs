@@ -45,9 +45,9 @@ fn relay(types: &[Type]) -> String {
 
 #[test]
 fn many_results_pass_through_tail_calls() {
-    let mixes: [&[Type]; 4] = [Type::ALL, &[Type::I64], &[Type::F64], &[Type::I32, Type::F32]];
+    let mixes: [&[Type]; 4] = [Type::NATIVE, &[Type::I64], &[Type::F64], &[Type::I32, Type::F32]];
     let small = mixes.into_iter().flat_map(|mix| [1, 2, 3, 4, 5, 7, 9, 17].map(|count| (mix, count)));
-    for (mix, count) in small.chain([(Type::ALL, Signature::MAX_TAIL_ARITY)]) {
+    for (mix, count) in small.chain([(Type::NATIVE, Signature::MAX_TAIL_ARITY)]) {
         let types: Vec<Type> = mix.iter().copied().cycle().take(count).collect();
         let arg = |(&ty, number): (&Type, u64)| match ty {
             Type::Word | Type::Ref => Scalar::new(ty, number),

@@ -45,7 +45,7 @@ fn ring() -> Vec<Hop> {
         use Type::*;
         // Stretches of mostly integers and of mostly floats overflow each kind of register.
         let types: &[Type] =
-            [Type::ALL, &[I32, I64, Word, Ref, Word, I64, F64], &[F32, F64, F64, F32, I64]][place / 5 % 3];
+            [Type::NATIVE, &[I32, I64, Word, Ref, Word, I64, F64], &[F32, F64, F64, F32, I64]][place / 5 % 3];
         let mut unused = ring.last().map_or(Vec::new(), |hop| hop.params.clone());
         let mut choose = |_| {
             let ty = types[random() as usize % types.len()];

@@ -104,7 +104,7 @@ fn reverse_postorder(function: &Function) -> Vec<Block> {
 pub fn ty(ty: Type) -> clif::Type {
     match ty {
         Type::I32 => types::I32,
-        Type::I64 | Type::Word | Type::Ref => types::I64,
+        Type::I64 | Type::Word | Type::Ref | Type::StackPtr => types::I64,
         Type::F32 => types::F32,
         Type::F64 => types::F64,
     }

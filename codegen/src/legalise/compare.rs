@@ -1,11 +1,11 @@
 //! Comparisons of pairs, and the branches and switches on them.
 
+use springtail_ir::rewrite::Exit;
 use springtail_ir::{BinaryOp, Case, Condition, Inst, Op, Value};
 
 use super::Splitter;
 use super::halves::Half::{self, Known};
 use super::halves::{Pair, outcome};
-use super::rewrite::Exit;
 use Condition::*;
 
 /// An ordering in three forms: false for equal operands, true for them, and unsigned.

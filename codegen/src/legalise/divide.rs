@@ -8,12 +8,12 @@
 //! err by at most one part in 2^53, so the estimate is within 2^-19 of the truth. Less [`BIAS`], and rounded
 //! down, it is the low digit or one short of it. The remainder tells which.
 
+use springtail_ir::rewrite::Exit;
 use springtail_ir::{BinaryOp, Condition, ConvertOp, Inst, Op, TrapCode, Type, UnaryOp};
 
 use super::Splitter;
 use super::halves::Half::{self, Known};
 use super::halves::Pair;
-use super::rewrite::Exit;
 use BinaryOp::*;
 
 /// More than the error of an estimate, and less than 1 by more than that.

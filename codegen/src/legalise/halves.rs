@@ -1,9 +1,9 @@
 //! The halves of an `i64`, and the 32-bit operations on them, which write nothing if they need not.
 
+use springtail_ir::rewrite::Parts;
 use springtail_ir::{BinaryOp, Condition, Inst, Op, Type, UnaryOp, Value};
 
 use super::Splitter;
-use super::rewrite::Parts;
 use Half::{Known, Sign};
 
 /// An `i32` of the new function.

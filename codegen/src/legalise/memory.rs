@@ -3,13 +3,13 @@
 //! An atomic access cannot be split, so its bits travel as an `f64`. The target selects `AtomicLoad`,
 //! `AtomicStore` and `AtomicCas` of that type, and compares the bits, not the numbers.
 
+use springtail_ir::rewrite::Exit;
 use springtail_ir::{
     Access, AtomicOp, BinaryOp, Condition, Inst, Narrow, Offset, Op, SlotData, Type, Value, WordSize,
 };
 
 use super::Splitter;
 use super::halves::{Half, Pair};
-use super::rewrite::Exit;
 
 /// The base and the index of an address in the new function.
 type Place = [Value; 2];

@@ -14,15 +14,14 @@ mod convert;
 mod divide;
 mod halves;
 mod memory;
-mod rewrite;
 #[cfg(test)]
 mod tests;
 
+use springtail_ir::rewrite::{self, Rewriter};
 use springtail_ir::{Error, Function, Inst, Op, Slot, Type, Value, WordSize};
 
 use crate::refill;
 use halves::{Half, Pair};
-use rewrite::Rewriter;
 
 /// The pass, with its memory from one function to the next.
 #[derive(Debug, Default)]
@@ -40,7 +39,7 @@ impl Legaliser {
         refill(&mut self.pairs, old.insts().len(), None);
         let new = Rewriter::new(old, |ty| (ty == Type::I64).then_some(Type::I32), &mut self.scratch);
         let mut splitter = Splitter { old, new, pairs: &mut self.pairs, transfer_slot: None };
-        while let Some(value) = splitter.new.next() {
+        while let Some(value) = splitter.new.next_inst() {
             splitter.split(value);
         }
         splitter.new.finish().map(Some)

@@ -4,6 +4,7 @@
 //! the operands. Finishing turns the variables into block parameters (`ssa.rs`) and packs each block's
 //! instructions together (`pack.rs`). Front ends use [`FunctionBuilder`](crate::FunctionBuilder) instead.
 
+mod handlers;
 mod pack;
 mod ssa;
 
@@ -36,6 +37,8 @@ struct DraftBlock {
     terminated: bool,
     /// The last edge made to this block, by which a switch shares edges.
     last_edge: Option<Edge>,
+    handler: Option<Block>,
+    traced: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +54,15 @@ struct Mention {
     variable: Variable,
     block: Block,
     value: Value,
-    is_set: bool,
+    /// For a `set`, the next value that the draft made. For a `get`, [`Value::NONE`].
+    set_before: Value,
+}
+
+impl Mention {
+    #[inline]
+    fn is_set(&self) -> bool {
+        self.set_before != Value::NONE
+    }
 }
 
 const RECENT_CONSTANTS: usize = 256;
@@ -76,6 +87,10 @@ pub struct Draft {
     value_names: Vec<(Value, Box<str>)>,
     block_names: Vec<(Block, Box<str>)>,
     noinline: bool,
+    nopoll: bool,
+    has_handlers: bool,
+    /// The edges that lead to handlers, in rising order. Each follows those of its block's terminator.
+    handler_edges: Vec<Edge>,
     /// A direct-mapped cache, so that most equal constants are one value without any searching.
     recent_constants: Vec<Value>,
     error: Option<Error>,
@@ -102,7 +117,8 @@ impl Draft {
         self.value_names.clear();
         self.block_names.clear();
         self.recent_constants.clear();
-        self.noinline = false;
+        self.handler_edges.clear();
+        (self.noinline, self.nopoll, self.has_handlers) = (false, false, false);
         self.error = None;
         let entry = self.block(params);
         self.switch_to(entry);
@@ -141,6 +157,8 @@ impl Draft {
             started: false,
             terminated: false,
             last_edge: None,
+            handler: None,
+            traced: false,
         });
         block
     }
@@ -167,6 +185,11 @@ impl Draft {
     /// Forbids inlining the function.
     pub fn set_noinline(&mut self) {
         self.noinline = true;
+    }
+
+    /// Leaves out the polls at the function's entry and in its loops.
+    pub fn set_nopoll(&mut self) {
+        self.nopoll = true;
     }
 
     /// Makes instructions go to the end of `block`. Blocks keep the order in which they first come here.
@@ -269,7 +292,14 @@ impl Draft {
     fn append(&mut self, inst: Inst) -> Value {
         let block = self.current_block();
         match self.blocks.get_mut(block.index()) {
-            Some(data) if !data.terminated => data.terminated = inst.op.is_terminator(),
+            Some(data) if !data.terminated => {
+                if inst.op.is_terminator() {
+                    data.terminated = true;
+                    if let Some(handler) = data.handler {
+                        self.add_handler_edge(handler);
+                    }
+                }
+            }
             Some(_) => self.fail("an instruction follows the block's terminator"),
             None => self.fail("the draft was not started"),
         }
@@ -381,7 +411,7 @@ impl Draft {
             return self.fail(&message);
         }
         data.latest = Some((block, value));
-        self.mentions.push(Mention { variable, block, value, is_set: true });
+        self.mentions.push(Mention { variable, block, value, set_before: Value::new(self.insts.len()) });
         if self.is_terminated() {
             self.fail("a variable is set after the block's terminator");
         }
@@ -395,7 +425,7 @@ impl Draft {
             Some(DraftVariable { ty, .. }) => {
                 let value = self.forward(ty);
                 self.variables[variable.index()].latest = Some((block, value));
-                self.mentions.push(Mention { variable, block, value, is_set: false });
+                self.mentions.push(Mention { variable, block, value, set_before: Value::NONE });
                 value
             }
             None => {

@@ -2,7 +2,7 @@
 //!
 //! This is where a function gets its guarantee that all it mentions exists.
 
-use super::{Draft, Place};
+use super::{Draft, DraftBlock, Place};
 use crate::function::BlockData;
 use crate::{Block, EdgeData, Error, Function, Inst, List, Op, Run, Value};
 
@@ -31,11 +31,14 @@ impl Draft {
     }
 
     pub(super) fn pack(&mut self) -> Result<Function, Error> {
-        let mut function = Function { noinline: self.noinline, ..Function::default() };
+        let mut function = Function { noinline: self.noinline, nopoll: self.nopoll, ..Function::default() };
         self.number_blocks(&mut function)?;
         self.number_values();
         self.number_aliases();
         self.copy_instructions(&mut function)?;
+        if self.has_handlers {
+            self.pack_handlers(&mut function);
+        }
         self.copy_positions(&mut function);
         function.tables = std::mem::take(&mut self.tables);
         function.slots = std::mem::take(&mut self.slots);
@@ -48,8 +51,9 @@ impl Draft {
         let targets = self.edges.iter().map(|edge| edge.to);
         let is_open = |block: &Block| !self.blocks[block.index()].terminated;
         if let Some(open) = self.order.iter().copied().chain(targets).find(is_open) {
-            let error =
-                Error::new("the block does not end in a jump, branch, switch, return, tail call or trap");
+            let error = Error::new(
+                "the block does not end in a jump, branch, switch, return, tail call, throw or trap",
+            );
             return Err(error.in_block(open, self.label(open)));
         }
         let Scratch { blocks, cursors, origins, .. } = &mut self.pack;
@@ -73,8 +77,18 @@ impl Draft {
             end = params_end + body;
             cursors[block.index()] = [start, params_end];
             blocks[block.index()] = Some(Block::new(function.blocks.len()));
-            let cold = self.blocks[block.index()].cold;
-            function.blocks.push(BlockData { start, params_end, end, edges: Run::EMPTY, cold });
+            let DraftBlock { cold, traced, .. } = self.blocks[block.index()];
+            let (edges, is_covered, is_handler) = (Run::EMPTY, false, traced);
+            function.blocks.push(BlockData {
+                start,
+                params_end,
+                end,
+                edges,
+                cold,
+                is_covered,
+                is_handler,
+                traced,
+            });
         }
         origins.clear();
         origins.resize(end as usize, Value::NONE);

@@ -8,9 +8,12 @@
 //!
 //! The cost is near-linear in the blocks where each variable is live.
 //! Unreachable blocks read zero and pass it.
+//!
+//! An edge to a handler leaves from the head of its block and has no arguments. So a handler can read only a
+//! variable that holds one value wherever something throws to it, and any other is refused.
 
 use super::{Draft, Mention, Place};
-use crate::{Block, Edge, Groups, Inst, List, Op, Type, Value, Variable};
+use crate::{Block, Edge, EdgeData, Groups, Inst, List, Op, Type, Value, Variable};
 
 /// What a variable holds at some point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +51,8 @@ struct Known {
     variable: Option<Variable>,
     at_start: Option<Def>,
     last_set: Option<Value>,
+    /// Whether the block sets it and may then throw to a handler.
+    is_set_before_throw: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,6 +61,8 @@ pub(super) struct Scratch {
     /// The edges into each block from reachable ones.
     predecessors: Groups<Edge>,
     reachable: Vec<bool>,
+    /// If there are handlers, the last instruction in each block that may throw.
+    last_throws: Vec<Option<Value>>,
     mentions: Groups<Mention>,
     known: Vec<Known>,
     path: Vec<Block>,
@@ -73,7 +80,7 @@ pub(super) struct Scratch {
 
 impl Draft {
     pub(super) fn construct_ssa(&mut self) {
-        if self.mentions.iter().all(|mention| mention.is_set) {
+        if self.mentions.iter().all(Mention::is_set) {
             return;
         }
         let mut scratch = std::mem::take(&mut self.ssa);
@@ -81,7 +88,7 @@ impl Draft {
         for index in 0..self.variables.len() {
             scratch.place_merges(self, Variable::new(index));
             scratch.remove_redundant_merges(self);
-            scratch.commit(self, self.variables[index].ty);
+            scratch.commit(self, Variable::new(index));
         }
         scratch.extend_edges(self);
         self.ssa = scratch;
@@ -110,13 +117,36 @@ impl Scratch {
         self.known.resize(blocks, Known::default());
         self.new_params.clear();
         self.new_args.clear();
+        self.last_throws.clear();
+        if draft.has_handlers {
+            self.last_throws.resize(blocks, None);
+            for (index, (inst, place)) in draft.insts.iter().zip(&draft.places).enumerate() {
+                if let (true, Place::Body(block)) = (inst.op.can_throw(), place) {
+                    self.last_throws[block.index()] = Some(Value::new(index));
+                }
+            }
+        }
+    }
+
+    /// What the block that `edge` leaves has set `variable` to by then.
+    #[inline]
+    fn set_before(&mut self, draft: &mut Draft, variable: Variable, edge: Edge) -> Option<Value> {
+        let EdgeData { from, to, .. } = draft.edges[edge.index()];
+        let known = self.known(variable, from);
+        if known.last_set.is_none() || draft.handler_edges.binary_search(&edge).is_err() {
+            return known.last_set;
+        }
+        if known.is_set_before_throw {
+            draft.refuse_in_handler(variable, to);
+        }
+        None
     }
 
     #[inline]
     fn known(&mut self, variable: Variable, block: Block) -> &mut Known {
         let known = &mut self.known[block.index()];
         if known.variable != Some(variable) {
-            *known = Known { variable: Some(variable), at_start: None, last_set: None };
+            *known = Known { variable: Some(variable), ..Known::default() };
         }
         known
     }
@@ -127,17 +157,21 @@ impl Scratch {
         self.reads.clear();
         let mentions = self.mentions.range(variable.index());
         for index in mentions.clone() {
-            let Mention { block, value, is_set, .. } = self.mentions.items()[index];
+            let mention @ Mention { block, value, set_before, .. } = self.mentions.items()[index];
+            let last_throw = self.last_throws.get(block.index()).copied().flatten();
             let known = self.known(variable, block);
             match known.last_set {
-                _ if is_set => known.last_set = Some(value),
+                _ if mention.is_set() => {
+                    known.last_set = Some(value);
+                    known.is_set_before_throw |= last_throw >= Some(set_before);
+                }
                 Some(earlier) => draft.insts[value.index()].args[0] = earlier,
                 None => {}
             }
         }
         for index in mentions {
-            let Mention { block, value, is_set, .. } = self.mentions.items()[index];
-            if !is_set && draft.insts[value.index()].args[0] == Value::NONE {
+            let mention @ Mention { block, value, .. } = self.mentions.items()[index];
+            if !mention.is_set() && draft.insts[value.index()].args[0] == Value::NONE {
                 let def = self.at_start(draft, variable, block);
                 self.reads.push((value, def));
             }
@@ -147,8 +181,9 @@ impl Scratch {
         while let Some(merge) = self.merges.get_mut(next) {
             merge.first_input = self.inputs.len();
             for index in self.predecessors.range(merge.block.index()) {
-                let from = draft.edges[self.predecessors.items()[index].index()].from;
-                let def = match self.known(variable, from).last_set {
+                let edge = self.predecessors.items()[index];
+                let from = draft.edges[edge.index()].from;
+                let def = match self.set_before(draft, variable, edge) {
                     Some(value) => Def::Value(value),
                     None => self.at_start(draft, variable, from),
                 };
@@ -166,9 +201,9 @@ impl Scratch {
                 break def;
             }
             self.path.push(block);
-            match *self.predecessors.get(block.index()) {
+            let edge = match *self.predecessors.get(block.index()) {
                 [] => break Def::Value(draft.constant(Op::Const(0), draft.variables[variable.index()].ty)),
-                [edge] => block = draft.edges[edge.index()].from,
+                [edge] => edge,
                 _ => {
                     self.merges.push(Merge {
                         block,
@@ -181,10 +216,11 @@ impl Scratch {
                     });
                     break Def::Merge(self.merges.len() as u32 - 1);
                 }
-            }
-            if let Some(value) = self.known(variable, block).last_set {
+            };
+            if let Some(value) = self.set_before(draft, variable, edge) {
                 break Def::Value(value);
             }
+            block = draft.edges[edge.index()].from;
         };
         for block in self.path.drain(..) {
             self.known[block.index()].at_start = Some(def);
@@ -283,9 +319,14 @@ impl Scratch {
     }
 
     /// Makes a parameter of each merge that is left, and points the reads at their values.
-    fn commit(&mut self, draft: &mut Draft, ty: Type) {
+    fn commit(&mut self, draft: &mut Draft, variable: Variable) {
+        let ty = draft.variables[variable.index()].ty;
         for (index, merge) in self.merges.iter_mut().enumerate() {
             if merge.replacement.is_none() {
+                let first_edge = self.predecessors.get(merge.block.index())[0];
+                if draft.handler_edges.binary_search(&first_edge).is_ok() {
+                    draft.refuse_in_handler(variable, merge.block);
+                }
                 let param = draft.add(Inst::new(Op::Param, Some(ty), []), Place::Params(merge.block));
                 merge.replacement = Some(Def::Value(param));
                 self.new_params.push((merge.block, ty));
@@ -341,6 +382,16 @@ impl Scratch {
 }
 
 impl Draft {
+    #[cold]
+    fn refuse_in_handler(&mut self, variable: Variable, handler: Block) {
+        self.current = Some(handler);
+        self.fail(&format!(
+            "variable {} is read in or after this handler, but changes in the blocks that it covers; \
+             keep it in a stack slot",
+            variable.index()
+        ));
+    }
+
     /// What `value` stands for, if it is an alias that is resolved already. One step is enough to see
     /// through a copy of an earlier variable.
     #[inline]

@@ -43,6 +43,9 @@ impl<'m> Interpreter<'m> {
                     self.follow(host, frame, edges.range().start + taken)?;
                 }
                 Op::Trap(code) => return Err(code.into()),
+                Op::StackAdd | Op::Poll | Op::ContextLoad(_) | Op::ContextStore(_) | Op::Throw { .. } => {
+                    return Err(Error::new("`guest` functions cannot be interpreted yet").into());
+                }
                 Op::Return(results) => {
                     self.pass(host, frame, results)?;
                     if !self.return_to_caller(frame, depth) {

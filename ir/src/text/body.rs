@@ -47,7 +47,8 @@ struct Writer<'a, 'b, 's, 'r> {
 impl Lowering<'_, '_> {
     /// Defines the function `id`, whose name is at `span`.
     pub fn define_function(&mut self, id: FuncId, span: Span, body: &Body) -> Checked<()> {
-        let (scope, outcome) = Scope::new(&self.module, body, self.report);
+        let conv = self.module.function_signature(id).conv;
+        let (scope, outcome) = Scope::new(&self.module, conv, body, self.report);
         let (blocks, slots, spans) = (HashMap::new(), HashMap::new(), Vec::new());
         let mut writer = Writer { cx: self, id, scope, blocks, slots, spans, untyped: None, outcome };
         writer.body(body, span);
@@ -94,8 +95,11 @@ impl<'b> Writer<'_, 'b, '_, '_> {
     fn body(&mut self, body: &'b Body, name_span: Span) {
         let types = |params: &[Binding]| params.iter().filter_map(|param| param.ty).collect::<Vec<Type>>();
         self.cx.draft.start(&types(&body.blocks[0].params));
-        if body.noinline {
+        if body.marks.noinline {
             self.cx.draft.set_noinline();
+        }
+        if body.marks.nopoll {
+            self.cx.draft.set_nopoll();
         }
         // A function whose code names another source is not placed in this text.
         let first = body.blocks[0].statements.first();
@@ -114,6 +118,9 @@ impl<'b> Writer<'_, 'b, '_, '_> {
             if text.is_cold {
                 self.cx.draft.set_cold(block);
             }
+            if text.is_traced {
+                self.cx.draft.set_traced(block);
+            }
             if let Some(label) = &text.label {
                 self.cx.draft.name_block(block, &label.text);
                 let (first_block, first) = *self.blocks.entry(&label.text).or_insert((block, label.span));
@@ -125,13 +132,19 @@ impl<'b> Writer<'_, 'b, '_, '_> {
         }
         for (index, text) in body.blocks.iter().enumerate() {
             self.cx.draft.switch_to(Block::new(index));
+            if let Some(handler) = text.handler.as_ref().and_then(|label| self.named_block(label)) {
+                self.cx.draft.set_handler(Block::new(index), handler);
+            }
             let end = text.statements.iter().position(|statement| statement.op.is_terminator());
             if let Some(extra) = end.and_then(|end| text.statements.get(end + 1)) {
                 self.error(extra.span, "the block has ended already; a label must start the next one");
             } else if end.is_none() {
                 let last = text.statements.last().map(|statement| statement.span);
                 let span = last.or(text.label.as_ref().map(|label| label.span)).unwrap_or(name_span);
-                self.error(span, "a block must end in `jump`, `br`, `switch`, `ret`, `tailcall` or `trap`");
+                self.error(
+                    span,
+                    "a block must end in `jump`, `br`, `switch`, `ret`, `tailcall`, `throw` or `trap`",
+                );
             }
             for statement in &text.statements {
                 let written = self.statement(statement);
@@ -151,10 +164,17 @@ impl<'b> Writer<'_, 'b, '_, '_> {
         }
     }
 
-    fn target(&mut self, target: &Target) -> (Block, Vec<Value>) {
-        let Some(&(block, _)) = self.blocks.get(&*target.label.text) else {
+    fn named_block(&mut self, label: &Name) -> Option<Block> {
+        let block = self.blocks.get(&*label.text).map(|entry| entry.0);
+        if block.is_none() {
             let known = self.blocks.keys().map(|name| quote::label(name));
-            self.outcome = Err(self.cx.report.unknown(target.label.span, "label", known));
+            self.outcome = Err(self.cx.report.unknown(label.span, "label", known));
+        }
+        block
+    }
+
+    fn target(&mut self, target: &Target) -> (Block, Vec<Value>) {
+        let Some(block) = self.named_block(&target.label) else {
             return (Block::ENTRY, self.operands(&target.args, Lost));
         };
         let params = self.cx.draft.params(block);
@@ -191,6 +211,8 @@ impl Writer<'_, '_, '_, '_> {
         let value = self.or(value, Value::NONE);
         if let (Exactly(expected), Some(found)) = (context, self.cx.draft.ty(value))
             && expected != found
+            // The verifier knows where one stands for the other, and says what to do elsewhere.
+            && (expected, found) != (Type::Word, Type::StackPtr)
         {
             let text = self.cx.report.text(operand.span);
             self.error(operand.span, format!("expected {expected}, but `{text}` is {found}"));
@@ -206,7 +228,9 @@ impl Writer<'_, '_, '_, '_> {
         let (op, ty) = match &operand.kind {
             OperandKind::Value(name) => return self.named_value(name),
             OperandKind::Symbol(name) => (Op::SymbolAddress(self.cx.symbol(name)?), Type::Word),
-            OperandKind::Slot(name) => (Op::SlotAddress(self.named_slot(name)?), Type::Word),
+            OperandKind::Slot(name) => {
+                (Op::SlotAddress(self.named_slot(name)?), self.scope.slot_address_type)
+            }
             OperandKind::ExitFrame => (Op::ExitFrame, Type::Word),
             OperandKind::Size(size) => (Op::Size(*size), Type::Word),
             OperandKind::Number(number, written) => {
@@ -416,7 +440,18 @@ impl Writer<'_, '_, '_, '_> {
                 let results = self.cx.module.function_signature(self.id).results.clone();
                 args = self.typed_list(statement.span, "the function returns", "value", &results, operands);
             }
-            Op::Fence | Op::Trap(_) => {}
+            Op::StackAdd => {
+                args.push(self.operand(&operands[0], Exactly(Type::StackPtr)));
+                args.push(self.operand(&operands[1], Exactly(Type::Word)));
+                types.push(Type::StackPtr);
+            }
+            Op::ContextLoad(_) => types.push(Type::Word),
+            Op::ContextStore(_) => args.push(self.operand(&operands[0], Exactly(Type::Word))),
+            Op::Throw { .. } => {
+                args.push(self.operand(&operands[0], Exactly(Type::Word)));
+                args.push(self.operand(&operands[1], Exactly(Type::Ref)));
+            }
+            Op::Fence | Op::Poll | Op::Trap(_) => {}
             _ => {
                 let ty = self.result_type(statement)?;
                 if op == Op::Select {

@@ -3,7 +3,8 @@
 use super::print_inst::{Printer, commas};
 use crate::{Block, Function, Module, Op};
 
-/// The control-flow graph of each function, as one Graphviz `digraph`. Cold blocks are dashed.
+/// The control-flow graph of each function, as one Graphviz `digraph`. Cold blocks are dashed, and so
+/// are the edges to handlers.
 pub fn dot(module: &Module) -> String {
     let mut out = String::from("digraph module {\n    node [shape=box, fontname=monospace];\n");
     for (number, (id, function)) in module.functions().enumerate() {
@@ -17,13 +18,20 @@ pub fn dot(module: &Module) -> String {
                 let to = node(function.edge(edge).to);
                 out += &format!("        {} -> {to} [label={}];\n", node(block), string(&label));
             }
+            if let Some(handler) = function.handler(block) {
+                out += &format!(
+                    "        {} -> {} [label=\"catch\", style=dashed];\n",
+                    node(block),
+                    node(handler)
+                );
+            }
         }
         out += "    }\n";
     }
     out + "}\n"
 }
 
-/// When each edge out of `block` is taken.
+/// When each edge of the terminator of `block` is taken.
 fn edge_labels(function: &Function, block: Block) -> Vec<String> {
     match function.body(block).iter().next_back().map(|last| function.inst(last).op) {
         Some(Op::Branch(_)) => vec!["nonzero".into(), "zero".into()],
@@ -35,7 +43,8 @@ fn edge_labels(function: &Function, block: Block) -> Vec<String> {
             }
             labels.into_iter().map(commas).collect()
         }
-        _ => vec![String::new()],
+        Some(Op::Jump(_)) => vec![String::new()],
+        _ => Vec::new(),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::diagnostic::{Checked, Report, Reported, Span};
 use super::quote;
-use super::syntax::{Item, ItemKind, Name, Piece};
+use super::syntax::{Item, ItemKind, Name, Piece, Settings};
 use crate::draft::Draft;
 use crate::{Data, DataId, DataItem, Error, FileId, Linkage, Module, Symbol, SymbolKind, Verifier};
 
@@ -21,11 +21,21 @@ pub(super) struct Lowering<'s, 'r> {
 }
 
 /// The module that `items` describe, which is whole and verified if nothing is reported.
-pub(super) fn module<'s>(items: Vec<Item<'s>>, file_name: &str, report: &mut Report<'s>) -> Module {
+pub(super) fn module<'s>(
+    settings: Settings,
+    items: Vec<Item<'s>>,
+    file_name: &str,
+    report: &mut Report<'s>,
+) -> Module {
     let mut module = Module::new();
     let file = module.set_text_file(file_name);
     let (draft, verifier) = (Draft::default(), Verifier::default());
     let mut lowering = Lowering { module, report, file, draft, verifier, declared: HashMap::new() };
+    lowering.module.set_counted_polls(settings.counted_polls.is_some());
+    if let Some((count, span)) = settings.pinned_words {
+        let set = lowering.module.set_pinned_words(count);
+        _ = lowering.place(span, set);
+    }
     let symbols: Vec<_> = items.iter().map(|item| lowering.declare(item)).collect();
     for (item, symbol) in items.into_iter().zip(symbols) {
         _ = match (symbol.map(|symbol| lowering.module.declaration(symbol).kind), item.kind) {

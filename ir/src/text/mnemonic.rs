@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use crate::{
-    Access, AtomicOp, BinaryOp, Callee, Condition, ConvertOp, Edge, Linkage, List, Narrow, Offset, Op,
-    OverflowOp, Run, Scale, SigId, Signature, TrapCode, Type, UnaryOp,
+    Access, AtomicOp, BinaryOp, Callee, Condition, ContextWord, ConvertOp, Edge, Linkage, List, Narrow,
+    Offset, Op, OverflowOp, Run, Scale, SigId, Signature, TrapCode, Type, UnaryOp,
 };
 
 /// The linkages that have a keyword. A definition with none is local.
@@ -22,11 +22,12 @@ pub(super) const SCALES: [(Scale, Offset); 5] = [
 ];
 
 /// The marks of a signature, each with its name.
-pub(super) fn signature_marks(signature: &mut Signature) -> [(&mut bool, &'static str); 3] {
+pub(super) fn signature_marks(signature: &mut Signature) -> [(&mut bool, &'static str); 4] {
     [
         (&mut signature.nogc, "nogc"),
         (&mut signature.preserve_all, "preserve_all"),
         (&mut signature.noreturn, "noreturn"),
+        (&mut signature.blocking, "blocking"),
     ]
 }
 
@@ -44,6 +45,7 @@ pub(super) fn of(op: Op) -> String {
         Op::TagBits(_) => "tagbits",
         Op::Select => "select",
         Op::ThreadAddress(_) => "thread_address",
+        Op::StackAdd => "stack_add",
         Op::Load(_) => "load",
         Op::Store(_) => "store",
         Op::Copy(_) => "copy",
@@ -53,6 +55,11 @@ pub(super) fn of(op: Op) -> String {
         Op::AtomicRmw(op, _) => op.name(),
         Op::AtomicCas(_) => "atomic_cas",
         Op::Fence => "fence",
+        Op::ContextLoad(ContextWord::User(_)) => "context_load",
+        Op::ContextLoad(ContextWord::Pinned(_)) => "pinned_load",
+        Op::ContextStore(ContextWord::User(_)) => "context_store",
+        Op::ContextStore(ContextWord::Pinned(_)) => "pinned_store",
+        Op::Poll => "poll",
         Op::Call(..) => "call",
         Op::Jump(_) => "jump",
         Op::Branch(_) => "br",
@@ -60,6 +67,8 @@ pub(super) fn of(op: Op) -> String {
         Op::Return(_) => "ret",
         Op::TailCall(..) => "tailcall",
         Op::Trap(_) => "trap",
+        Op::Throw { keeps_trace: false } => "throw",
+        Op::Throw { keeps_trace: true } => "rethrow",
     };
     match op {
         Op::Load(Access { narrow: Some(narrow), .. }) | Op::Store(Access { narrow: Some(narrow), .. }) => {
@@ -78,6 +87,10 @@ pub(super) static INSTRUCTIONS: LazyLock<HashMap<String, Op>> = LazyLock::new(||
     ops.extend([Op::Jump(Edge::new(0)), Op::Branch(Run::EMPTY), Op::Switch(0, Run::EMPTY)]);
     ops.push(Op::Trap(TrapCode::Unreachable));
     ops.push(Op::ThreadAddress(crate::Symbol::new(0)));
+    ops.extend([Op::StackAdd, Op::Poll, Op::Throw { keeps_trace: false }, Op::Throw { keeps_trace: true }]);
+    for word in [ContextWord::User(0), ContextWord::Pinned(0)] {
+        ops.extend([Op::ContextLoad(word), Op::ContextStore(word)]);
+    }
     ops.extend(UnaryOp::ALL.iter().copied().map(Op::Unary));
     ops.extend(BinaryOp::ALL.iter().copied().map(Op::Binary));
     ops.extend(OverflowOp::ALL.iter().copied().map(Op::Overflow));

@@ -47,8 +47,8 @@ use crate::Module;
 pub fn parse(source: &str, file_name: &str) -> Result<Module, Vec<Diagnostic>> {
     let mut report = diagnostic::Report::new(source);
     let tokens = lexer::tokens(source, &mut report);
-    match parser::items(source, tokens, &mut report).map(|items| lower::module(items, file_name, &mut report))
-    {
+    let parsed = parser::items(source, tokens, &mut report);
+    match parsed.map(|(settings, items)| lower::module(settings, items, file_name, &mut report)) {
         Some(module) if report.is_clean() => Ok(module),
         _ => Err(report.finish()),
     }

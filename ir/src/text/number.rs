@@ -119,7 +119,7 @@ impl Number<'_> {
 pub(super) fn literal(ty: Type, bits: u64) -> String {
     match ty {
         Type::I32 => (bits as i32).to_string(),
-        Type::I64 | Type::Word | Type::Ref => (bits as i64).to_string(),
+        Type::I64 | Type::Word | Type::Ref | Type::StackPtr => (bits as i64).to_string(),
         Type::F32 if !f32::from_bits(bits as u32).is_nan() => format!("{:?}", f32::from_bits(bits as u32)),
         Type::F64 if !f64::from_bits(bits).is_nan() => format!("{:?}", f64::from_bits(bits)),
         Type::F32 | Type::F64 => {

@@ -10,12 +10,24 @@ use super::lexer::{Kind, Token};
 use super::mnemonic::{LINKAGES, signature_marks};
 use super::number::{Magnitude, Number, either_sign};
 use super::quote;
-use super::syntax::{Binding, Item, ItemKind, Name, Piece};
-use crate::{CallConv, Data, DataItem, Linkage, Narrow, Offset, Signature, Type};
+use super::syntax::{Binding, BodyMarks, Item, ItemKind, Name, Piece, Settings};
+use crate::{CallConv, ContextWord, Data, DataItem, Linkage, Narrow, Offset, Signature, Type};
 
 /// The words that can start an item.
-pub(super) const ITEM_WORDS: [&str; 9] =
-    ["import", "export", "hidden", "weak", "noinline", "writable", "thread_local", "fn", "data"];
+pub(super) const ITEM_WORDS: [&str; 12] = [
+    "import",
+    "export",
+    "hidden",
+    "weak",
+    "noinline",
+    "nopoll",
+    "writable",
+    "thread_local",
+    "fn",
+    "data",
+    "polls",
+    "pinned",
+];
 
 pub(super) struct Parser<'s, 'r> {
     source: &'s str,
@@ -24,24 +36,25 @@ pub(super) struct Parser<'s, 'r> {
     pub report: &'r mut Report<'s>,
 }
 
-/// The items of a module, or `None` if an error leaves it unknown which symbols there are.
+/// The settings and items of a module, or `None` if an error leaves it unknown which symbols there are.
 pub(super) fn items<'s>(
     source: &'s str,
     tokens: Vec<Token>,
     report: &mut Report<'s>,
-) -> Option<Vec<Item<'s>>> {
+) -> Option<(Settings, Vec<Item<'s>>)> {
     let mut parser = Parser { source, tokens, next: 0, report };
-    let (mut items, mut is_whole) = (Vec::new(), true);
+    let (mut settings, mut items, mut is_whole) = (Settings::default(), Vec::new(), true);
     while parser.kind() != Kind::End {
-        match parser.item().and_then(|item| parser.end_of_line().map(|()| item)) {
-            Ok(item) => items.push(item),
-            Err(Reported) => {
-                is_whole = false;
-                parser.skip_item();
-            }
+        let read = match parser.text() {
+            "polls" | "pinned" => parser.setting(&mut settings),
+            _ => parser.item().map(|item| items.push(item)),
+        };
+        if read.and_then(|()| parser.end_of_line()).is_err() {
+            is_whole = false;
+            parser.skip_item();
         }
     }
-    is_whole.then_some(items)
+    is_whole.then_some((settings, items))
 }
 
 /// The cursor.
@@ -148,7 +161,7 @@ impl<'s> Parser<'s, '_> {
     }
 
     pub fn at_item(&self) -> bool {
-        ITEM_WORDS.contains(&self.text()) && !matches!(self.ahead(1).1, ":" | "(")
+        ITEM_WORDS.contains(&self.text()) && !matches!(self.ahead(1).1, ":" | "(" | "catch")
     }
 
     /// One or more of something, with commas between.
@@ -327,20 +340,39 @@ impl<'s> Parser<'s, '_> {
 
 /// Items.
 impl<'s> Parser<'s, '_> {
+    fn setting(&mut self, settings: &mut Settings) -> Checked<()> {
+        let start = self.span();
+        let earlier = if self.eat("polls") {
+            self.expect("counted")?;
+            settings.counted_polls.replace(start)
+        } else {
+            self.expect("pinned")?;
+            let count = self.integer(0..=ContextWord::MAX_PINNED.into(), "a number of pinned words")?;
+            settings.pinned_words.replace((count as u8, start)).map(|earlier| earlier.1)
+        };
+        earlier.map_or(Ok(()), |first| Err(self.report.duplicate(start, first)))
+    }
+
+    fn body_marks(&mut self) -> BodyMarks {
+        let (noinline, nopoll) = (self.eat("noinline"), self.eat("nopoll"));
+        BodyMarks { noinline: noinline || self.eat("noinline"), nopoll }
+    }
+
     fn item(&mut self) -> Checked<Item<'s>> {
         let linkage = LINKAGES.iter().find(|entry| self.eat(entry.1)).map_or(Linkage::Local, |entry| entry.0);
         let is_defined = linkage != Linkage::Import;
         let is_weak = self.eat("weak");
-        let noinline = is_defined && self.eat("noinline");
-        let is_thread_local = !noinline && self.eat("thread_local");
-        let writable = is_thread_local || is_defined && !noinline && self.eat("writable");
+        let marks = if is_defined { self.body_marks() } else { BodyMarks::default() };
+        let is_marked = marks != BodyMarks::default();
+        let is_thread_local = !is_marked && self.eat("thread_local");
+        let writable = is_thread_local || is_defined && !is_marked && self.eat("writable");
         if !writable && self.eat("fn") {
             let conv = self.convention()?;
             let name = self.name(Kind::Symbol, "a name such as `@main`")?;
             let (signature, params) = self.signature(conv)?;
-            let body = if is_defined { self.body(params, noinline)? } else { None };
+            let body = if is_defined { self.body(params, marks)? } else { None };
             Ok(Item { name, linkage, is_weak, is_thread_local, kind: ItemKind::Function(signature, body) })
-        } else if !noinline && self.eat("data") {
+        } else if !is_marked && self.eat("data") {
             let name = self.name(Kind::Symbol, "a name such as `@table`")?;
             let mut data = Data { writable, ..Data::read_only([]) };
             if is_defined && self.eat("align") {
@@ -351,7 +383,7 @@ impl<'s> Parser<'s, '_> {
         } else if self.kind() == Kind::Word && !ITEM_WORDS.contains(&self.text()) {
             Err(self.report.unknown(self.span(), "keyword", ITEM_WORDS.iter()))
         } else {
-            Err(self.expected(match (noinline, writable) {
+            Err(self.expected(match (is_marked, writable) {
                 (true, _) => "`fn`",
                 (_, true) => "`data`",
                 _ => "`fn` or `data`",
@@ -361,7 +393,8 @@ impl<'s> Parser<'s, '_> {
 
     fn pieces(&mut self) -> Checked<Vec<Piece<'s>>> {
         self.expect("=")?;
-        let types = Type::ALL.iter().filter(|&&ty| ty != Type::Ref).map(|&ty| (Element::Of(ty), ty.name()));
+        let types =
+            Type::NATIVE.iter().filter(|&&ty| ty != Type::Ref).map(|&ty| (Element::Of(ty), ty.name()));
         let narrows = [Narrow::I8, Narrow::I16].map(|narrow| (Element::Narrow(narrow), narrow.name()));
         let elements = narrows.into_iter().chain(types);
         // A type holds for all the numbers that follow it directly.
@@ -392,7 +425,7 @@ impl<'s> Parser<'s, '_> {
                 let (number, span) = self.number()?;
                 let bits = self.report.literal(span, number.bits(ty))?;
                 match ty {
-                    Type::Word | Type::Ref => return Ok(DataItem::Word(bits as i64)),
+                    Type::Word | Type::Ref | Type::StackPtr => return Ok(DataItem::Word(bits as i64)),
                     Type::I32 | Type::F32 => (bits, 4),
                     Type::I64 | Type::F64 => (bits, 8),
                 }

@@ -16,6 +16,12 @@ const STRING_BYTES: usize = 64;
 /// [`parse`](super::parse) took from a text's own lines are left out, and all others are kept.
 pub fn print(module: &Module) -> String {
     let mut out = String::new();
+    if module.has_counted_polls() {
+        out += "polls counted\n";
+    }
+    if module.pinned_words() > 0 {
+        out += &format!("pinned {}\n", module.pinned_words());
+    }
     let mut last_had_body = false;
     for id in module.symbols().iter() {
         let declaration = module.declaration(id);
@@ -95,8 +101,10 @@ fn function(module: &Module, id: FuncId, name: &str) -> String {
     for (index, slot) in function.slots().iter().enumerate() {
         let align = alignment(slot.align, SlotData::new(0).align);
         out += &format!("    slot ${index} {}{align}", number::size(slot.size));
-        if !slot.refs.is_empty() {
-            out += &format!(" refs {}", commas(slot.refs.iter().map(u32::to_string)));
+        for (kind, words) in [("refs", &slot.refs), ("stackptrs", &slot.stackptrs)] {
+            if !words.is_empty() {
+                out += &format!(" {kind} {}", commas(words.iter().map(u32::to_string)));
+            }
         }
         out.push('\n');
     }
@@ -121,17 +129,22 @@ impl<'a> Printer<'a> {
     pub fn header(&self, id: FuncId) -> String {
         let declared = self.module.function_signature(id);
         let noinline = if self.function.is_noinline() { "noinline " } else { "" };
+        let nopoll = if self.function.is_nopoll() { "nopoll " } else { "" };
         let params = self.function.blocks().get(0).map(|entry| self.params(entry));
         let (conv, name) = (declared.conv.name(), symbol(self.module, id.into()));
-        format!("{noinline}fn {conv} {name}{}", signature(declared, params))
+        format!("{noinline}{nopoll}fn {conv} {name}{}", signature(declared, params))
     }
 
     /// The lines of a block.
     pub fn block(&self, block: Block) -> String {
         let cold = if self.function.is_cold(block) { "cold " } else { "" };
-        let mut out = format!("{cold}{}", self.label(block));
+        let traced = if self.function.is_traced(block) { "traced " } else { "" };
+        let mut out = format!("{cold}{traced}{}", self.label(block));
         if block != Block::ENTRY && !self.function.params(block).is_empty() {
             out += &format!("({})", commas(self.params(block)));
+        }
+        if let Some(handler) = self.function.handler(block) {
+            out += &format!(" catch {}", self.label(handler));
         }
         out += ":\n";
         for value in

@@ -7,8 +7,8 @@ use super::mnemonic::{self, SCALES, conversion_results, conversion_sources, only
 use super::names::Renames;
 use super::{number, quote};
 use crate::{
-    Access, AccessFlags, Block, Callee, Edge, Function, Inst, Module, Offset, Op, Scale, Signature, Symbol,
-    TrapCode, Type, Value,
+    Access, AccessFlags, Block, Callee, ContextWord, Edge, Function, Inst, Module, Offset, Op, Scale,
+    Signature, Symbol, TrapCode, Type, Value,
 };
 
 /// The instruction `value` on one line, without its position. The function need not be verified.
@@ -175,6 +175,7 @@ impl Printer<'_> {
             Op::Select | Op::AtomicRmw(..) | Op::AtomicCas(_) => &inst.args[1..],
             Op::Convert(op) => return only(conversion_results(op, None)) != inst.ty,
             Op::Compare(_) | Op::TagBits(_) | Op::ThreadAddress(_) | Op::Call(..) => return false,
+            Op::StackAdd | Op::ContextLoad(_) => return false,
             _ => &[],
         };
         !sources.iter().any(|&source| source < value && !self.is_number(source) && self.ty(source) == inst.ty)
@@ -190,7 +191,13 @@ impl Printer<'_> {
             Op::Const(_) | Op::Size(_) | Op::SymbolAddress(_) | Op::SlotAddress(_) | Op::ExitFrame => {
                 same(value)
             }
-            Op::Param | Op::Result | Op::Fence => String::new(),
+            Op::Param | Op::Result | Op::Fence | Op::Poll => String::new(),
+            Op::StackAdd => commas([of(x, Type::StackPtr), of(y, Type::Word)]),
+            Op::ContextLoad(ContextWord::User(number) | ContextWord::Pinned(number)) => number.to_string(),
+            Op::ContextStore(ContextWord::User(number) | ContextWord::Pinned(number)) => {
+                format!("{number}, {}", of(x, Type::Word))
+            }
+            Op::Throw { .. } => commas([of(x, Type::Word), of(y, Type::Ref)]),
             Op::ThreadAddress(target) => symbol(self.module, target),
             Op::Unary(_) => same(x),
             Op::Binary(_) | Op::Overflow(_) => commas([same(x), same(y)]),

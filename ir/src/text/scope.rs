@@ -10,7 +10,7 @@ use super::diagnostic::{Checked, Report, Reported, Span, count};
 use super::mnemonic::{self, conversion_results, only};
 use super::quote;
 use super::syntax::{Binding, Body, Name, Operand, OperandKind, Statement};
-use crate::{Module, Op, Signature, Type, Value};
+use crate::{CallConv, Module, Op, Signature, Type, Value};
 
 /// What is known of a named value.
 pub(super) struct Local {
@@ -21,9 +21,9 @@ pub(super) struct Local {
 }
 
 /// The named values of one function.
-#[derive(Default)]
 pub(super) struct Scope<'b> {
     locals: HashMap<&'b str, Local>,
+    pub slot_address_type: Type,
 }
 
 /// The signature of what a call names, if it is known.
@@ -52,7 +52,9 @@ fn fixed_results(module: &Module, statement: &Statement) -> Option<Vec<Option<Ty
     Some(match statement.op {
         Op::Call(..) => callee_signature(module, statement)?.results.iter().copied().map(Some).collect(),
         Op::Compare(_) => vec![Some(Type::I32)],
-        Op::TagBits(_) | Op::ThreadAddress(_) => vec![Some(Type::Word)],
+        Op::TagBits(_) | Op::ThreadAddress(_) | Op::ContextLoad(_) => vec![Some(Type::Word)],
+        Op::StackAdd => vec![Some(Type::StackPtr)],
+        Op::Poll | Op::ContextStore(_) => Vec::new(),
         Op::Overflow(_) => vec![None, Some(Type::I32)],
         Op::Convert(op) => vec![only(conversion_results(op, None))],
         Op::Store(_) | Op::Copy(_) | Op::Fill(_) | Op::AtomicStore(_) | Op::Fence => Vec::new(),
@@ -64,8 +66,13 @@ fn fixed_results(module: &Module, statement: &Statement) -> Option<Vec<Option<Ty
 impl<'b> Scope<'b> {
     /// Collects the values of `body` and infers their types. The second result is an error if some fault
     /// was reported. If none was, a value with no type depends on an unknown name.
-    pub fn new(module: &Module, body: &'b Body, report: &mut Report) -> (Scope<'b>, Checked<()>) {
-        let mut scope = Scope::default();
+    pub fn new(
+        module: &Module,
+        conv: CallConv,
+        body: &'b Body,
+        report: &mut Report,
+    ) -> (Scope<'b>, Checked<()>) {
+        let mut scope = Scope { locals: HashMap::new(), slot_address_type: conv.slot_address_type() };
         let mut outcome = Ok(());
         let mut untyped = Vec::new();
         for block in &body.blocks {
@@ -164,6 +171,7 @@ impl<'b> Scope<'b> {
         operands.iter().find_map(|operand| match &operand.kind {
             OperandKind::Value(name) => self.locals.get(&*name.text)?.ty,
             OperandKind::Number(_, ty) => *ty,
+            OperandKind::Slot(_) => Some(self.slot_address_type),
             _ => Some(Type::Word),
         })
     }

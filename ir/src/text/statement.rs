@@ -4,18 +4,20 @@ use super::diagnostic::Checked;
 use super::lexer::Kind;
 use super::mnemonic::{INSTRUCTIONS, SCALES};
 use super::parser::Parser;
-use super::syntax::{Address, Binding, Block, Body, Name, Operand, OperandKind, Position, Statement, Target};
+use super::syntax::{
+    Address, Binding, Block, Body, BodyMarks, Name, Operand, OperandKind, Position, Statement, Target,
+};
 use crate::verify::check_slot;
-use crate::{Access, AccessFlags, Offset, Op, Scale, SlotData, TrapCode};
+use crate::{Access, AccessFlags, ContextWord, Offset, Op, Scale, SlotData, TrapCode};
 
 impl<'s> Parser<'s, '_> {
     /// From `{` to `}`. It gives `None` if there were errors between them.
-    pub fn body(&mut self, params: Vec<Binding<'s>>, noinline: bool) -> Checked<Option<Body<'s>>> {
+    pub fn body(&mut self, params: Vec<Binding<'s>>, marks: BodyMarks) -> Checked<Option<Body<'s>>> {
         let position = self.position()?;
         let open = self.span();
         self.expect("{")?;
-        let entry = Block { label: None, is_cold: false, params, statements: Vec::new() };
-        let mut body = Body { noinline, position, slots: Vec::new(), blocks: vec![entry] };
+        let entry = Block { params, ..Block::default() };
+        let mut body = Body { marks, position, slots: Vec::new(), blocks: vec![entry] };
         let mut is_whole = true;
         while !self.eat("}") {
             if self.kind() == Kind::End || self.at_item() {
@@ -37,13 +39,19 @@ impl<'s> Parser<'s, '_> {
         self.at_end_of_line() || self.text() == "}"
     }
 
+    fn is_label(&self, distance: usize) -> bool {
+        matches!(self.ahead(distance).0.kind, Kind::Word | Kind::String)
+    }
+
+    /// Whether the next token is a block's own label. No word is reserved, so what follows it must tell.
+    fn at_label(&self) -> bool {
+        let at_catch = self.ahead(1).1 == "catch" && self.is_label(2) && self.ahead(3).1 == ":";
+        self.is_label(0) && (at_catch || matches!(self.ahead(1).1, ":" | "("))
+    }
+
     fn line(&mut self, body: &mut Body<'s>) -> Checked<()> {
-        let is_label = |kind| matches!(kind, Kind::Word | Kind::String);
-        let (second, second_text) = self.ahead(1);
-        if is_label(self.kind()) && matches!(second_text, ":" | "(") {
-            return self.block(body, false);
-        } else if is_label(second.kind) && self.eat("cold") {
-            return self.block(body, true);
+        if self.at_label() || matches!(self.text(), "cold" | "traced") && self.is_label(1) {
+            return self.block(body);
         } else if self.eat("slot") {
             body.slots.push(self.slot()?);
         } else if self.kind() != Kind::Newline {
@@ -57,19 +65,30 @@ impl<'s> Parser<'s, '_> {
         self.name(if self.kind() == Kind::String { Kind::String } else { Kind::Word }, "a label")
     }
 
-    fn block(&mut self, body: &mut Body<'s>, is_cold: bool) -> Checked<()> {
-        let label = Some(self.label()?);
-        let params = if self.text() == "(" { self.parenthesised(Self::param)? } else { Vec::new() };
+    fn block(&mut self, body: &mut Body<'s>) -> Checked<()> {
+        let mut block = Block::default();
+        while !self.at_label() && matches!(self.text(), "cold" | "traced") {
+            *(if self.text() == "cold" { &mut block.is_cold } else { &mut block.is_traced }) = true;
+            self.advance();
+        }
+        block.label = Some(self.label()?);
+        if self.text() == "(" {
+            block.params = self.parenthesised(Self::param)?;
+        }
+        if self.eat("catch") {
+            block.handler = Some(self.label()?);
+        }
         self.expect(":")?;
         match &mut body.blocks[..] {
             [entry] if entry.label.is_none() && entry.statements.is_empty() => {
-                (entry.label, entry.is_cold) = (label, is_cold);
+                let params = std::mem::replace(&mut block.params, std::mem::take(&mut entry.params));
+                *entry = block;
                 if let Some(param) = params.first() {
                     let message = "the first block has the function's parameters, and none of its own";
                     return Err(self.report.error(param.span, message));
                 }
             }
-            _ => body.blocks.push(Block { label, is_cold, params, statements: Vec::new() }),
+            _ => body.blocks.push(block),
         }
         Ok(())
     }
@@ -82,6 +101,9 @@ impl<'s> Parser<'s, '_> {
         }
         if self.eat("refs") {
             slot = slot.refs(self.list(|parser| parser.unsigned("the number of a word"))?);
+        }
+        if self.eat("stackptrs") {
+            slot = slot.stackptrs(self.list(|parser| parser.unsigned("the number of a word"))?);
         }
         check_slot(&slot).map_err(|error| self.report.error(self.since(name.span), error.message()))?;
         Ok((name, slot))
@@ -148,6 +170,7 @@ impl<'s> Parser<'s, '_> {
             Op::ThreadAddress(_) => (0, 1, 0),
             Op::Call(..) | Op::TailCall(..) => (0, 1, 0),
             Op::Binary(_) | Op::Overflow(_) | Op::Compare(_) => (0, 2, 0),
+            Op::StackAdd | Op::Throw { .. } => (0, 2, 0),
             Op::Select => (0, 3, 0),
             Op::Load(_) | Op::AtomicLoad(_) => (1, 0, 0),
             Op::Store(_) | Op::AtomicStore(_) | Op::AtomicRmw(..) => (1, 1, 0),
@@ -184,6 +207,12 @@ impl<'s> Parser<'s, '_> {
                 *mask = self.integer(0..=u8::MAX.into(), "a mask of tag bits")? as u8;
             }
             Op::Load(access) | Op::Store(access) => self.access_marks(access)?,
+            Op::ContextLoad(word) => self.context_word(word)?,
+            Op::ContextStore(word) => {
+                self.context_word(word)?;
+                self.expect(",")?;
+                statement.operands.push(self.operand()?);
+            }
             Op::Call(..) | Op::TailCall(..) => {
                 statement.operands.extend(self.parenthesised(Self::operand)?);
                 if self.eat("as") {
@@ -210,6 +239,15 @@ impl<'s> Parser<'s, '_> {
             }
             _ => {}
         }
+        Ok(())
+    }
+
+    fn context_word(&mut self, word: &mut ContextWord) -> Checked<()> {
+        let (number, count, what) = match word {
+            ContextWord::User(number) => (number, ContextWord::USER_WORDS, "the number of a user word"),
+            ContextWord::Pinned(number) => (number, ContextWord::MAX_PINNED, "the number of a pinned word"),
+        };
+        *number = self.integer(0..=i128::from(count) - 1, what)? as u8;
         Ok(())
     }
 

@@ -34,18 +34,35 @@ pub(super) enum Piece<'s> {
     Address(Name<'s>, Offset),
 }
 
-pub(super) struct Body<'s> {
+/// What holds for a whole module. Each has the place where it is said.
+#[derive(Default)]
+pub(super) struct Settings {
+    pub counted_polls: Option<Span>,
+    pub pinned_words: Option<(u8, Span)>,
+}
+
+/// The words before `fn`.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct BodyMarks {
     pub noinline: bool,
+    pub nopoll: bool,
+}
+
+pub(super) struct Body<'s> {
+    pub marks: BodyMarks,
     pub position: Option<Position<'s>>,
     pub slots: Vec<(Name<'s>, SlotData)>,
     /// The first is the entry block, and has the function's parameters.
     pub blocks: Vec<Block<'s>>,
 }
 
+#[derive(Default)]
 pub(super) struct Block<'s> {
     /// Only the entry block may have none.
     pub label: Option<Name<'s>>,
     pub is_cold: bool,
+    pub is_traced: bool,
+    pub handler: Option<Name<'s>>,
     pub params: Vec<Binding<'s>>,
     pub statements: Vec<Statement<'s>>,
 }

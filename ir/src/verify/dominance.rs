@@ -4,8 +4,11 @@
 //! for Finding Dominators in a Flowgraph", 1979), which takes O(edges × log blocks) on any graph. Each
 //! block then gets an interval that holds the intervals of the blocks it dominates, so a query is one
 //! comparison. The code generator's own analysis shares nothing with this one.
+//!
+//! The edge to a handler leaves from the head of the block that it covers. So such a block counts as two: its
+//! parameters, and a further block for its body.
 
-use crate::{Block, Function, Groups, Value};
+use crate::{Block, EdgeData, Function, Groups, List, Value};
 
 const NONE: u32 = u32::MAX;
 
@@ -48,17 +51,46 @@ pub(super) struct Dominance {
     next_starts: Vec<u32>,
     /// The block of each value. Constants count as the entry's.
     homes: Vec<Block>,
+    /// For a function with handlers, the edges between the heads and the bodies of its blocks.
+    split_edges: Vec<EdgeData>,
 }
 
 impl Dominance {
     pub fn compute(&mut self, function: &Function) {
-        self.number_blocks(function);
-        self.find_dominators(function);
-        self.assign_intervals(function);
         self.homes.clear();
+        if function.has_handlers() {
+            return self.compute_with_handlers(function);
+        }
+        self.solve(function.blocks().len(), function.edges());
         for block in function.blocks().iter() {
             self.homes.resize(function.body(block).range().end, block);
         }
+    }
+
+    fn compute_with_handlers(&mut self, function: &Function) {
+        let (mut edges, mut blocks) = (std::mem::take(&mut self.split_edges), function.blocks().len());
+        let edge = |from, to| EdgeData { from, to, args: List::EMPTY };
+        edges.clear();
+        for head in function.blocks().iter() {
+            let (mut body, mut exits) = (head, function.successors(head).range());
+            if let Some(handler) = function.handler(head) {
+                (body, blocks) = (Block::new(blocks), blocks + 1);
+                exits.end -= 1;
+                edges.extend([edge(head, body), edge(head, handler)]);
+            }
+            edges.extend(function.edges()[exits].iter().map(|exit| edge(body, exit.to)));
+            self.homes.resize(function.params(head).range().end, head);
+            self.homes.resize(function.body(head).range().end, body);
+        }
+        self.solve(blocks, &edges);
+        self.split_edges = edges;
+    }
+
+    /// The edges that leave one block must lie together.
+    fn solve(&mut self, blocks: usize, edges: &[EdgeData]) {
+        self.number_blocks(blocks, edges);
+        self.find_dominators(blocks, edges);
+        self.assign_intervals(blocks);
     }
 
     pub fn is_reachable(&self, block: Block) -> bool {
@@ -73,13 +105,13 @@ impl Dominance {
         home != block && inner.start.wrapping_sub(outer.start) < outer.size
     }
 
-    fn number_blocks(&mut self, function: &Function) {
+    fn number_blocks(&mut self, blocks: usize, edges: &[EdgeData]) {
         self.nodes.clear();
         self.numbers.clear();
-        self.numbers.resize(function.blocks().len(), NONE);
+        self.numbers.resize(blocks, NONE);
         self.first_edges.clear();
-        self.first_edges.resize(function.blocks().len(), function.edges().len() as u32);
-        for (index, edge) in function.edges().iter().enumerate().rev() {
+        self.first_edges.resize(blocks, edges.len() as u32);
+        for (index, edge) in edges.iter().enumerate().rev() {
             self.first_edges[edge.from.index()] = index as u32;
         }
         self.unvisited.push((Block::ENTRY, 0));
@@ -99,7 +131,7 @@ impl Dominance {
                 first_waiting: NONE,
                 next_waiting: NONE,
             });
-            let edges = function.edges()[self.first_edges[block.index()] as usize..].iter();
+            let edges = edges[self.first_edges[block.index()] as usize..].iter();
             self.unvisited.extend(edges.take_while(|edge| edge.from == block).map(|edge| (edge.to, number)));
         }
     }
@@ -108,9 +140,9 @@ impl Dominance {
         &mut self.nodes[number as usize]
     }
 
-    fn find_dominators(&mut self, function: &Function) {
-        let edges = function.edges().iter().map(|edge| (edge.to.index(), edge.from));
-        self.predecessors.fill(function.blocks().len(), edges);
+    fn find_dominators(&mut self, blocks: usize, edges: &[EdgeData]) {
+        let edges = edges.iter().map(|edge| (edge.to.index(), edge.from));
+        self.predecessors.fill(blocks, edges);
         for number in (1..self.nodes.len() as u32).rev() {
             let Node { block, parent, .. } = *self.node(number);
             let mut semidominator = parent;
@@ -167,9 +199,9 @@ impl Dominance {
     }
 
     /// A node comes after its dominator, so one pass backwards gives the sizes and one forwards the starts.
-    fn assign_intervals(&mut self, function: &Function) {
+    fn assign_intervals(&mut self, blocks: usize) {
         self.intervals.clear();
-        self.intervals.resize(function.blocks().len(), Interval::default());
+        self.intervals.resize(blocks, Interval::default());
         for node in self.nodes[1..].iter().rev() {
             self.intervals[node.block.index()].size += 1;
             let size = self.intervals[node.block.index()].size;

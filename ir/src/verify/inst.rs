@@ -6,13 +6,14 @@
 use std::fmt::Display;
 
 use super::dominance::Dominance;
+use super::guest::advice;
 use super::{check_offset, refuse};
 use crate::{
     Access, AccessFlags, Block, CallConv, Callee, Edge, Error, Function, Inst, List, Module, Op, Run, Scale,
     Signature, Type, TypeSet, Value,
 };
 
-type Checked<T = ()> = Result<T, Error>;
+pub(super) type Checked<T = ()> = Result<T, Error>;
 
 /// A function, and the place in it that is being checked.
 pub(super) struct Checker<'a> {
@@ -34,11 +35,16 @@ impl<'a> Checker<'a> {
         let Inst { op, ty, args: [x, y, z] } = *self.function.inst(self.at);
         // Each arm gives the number of fixed operands that it may have, and its result's type.
         let (places, result) = match op {
+            Op::Const(_) if ty == Some(Type::StackPtr) => (0, self.null_stackptr().map(|()| ty)?),
             Op::Const(_) => (0, ty),
             Op::Size(size) => (0, check_offset(size).map(|()| Some(Type::Word))?),
             Op::SymbolAddress(symbol) => (0, self.symbol(symbol, false).map(|()| Some(Type::Word))?),
             Op::ThreadAddress(symbol) => (0, self.symbol(symbol, true).map(|()| Some(Type::Word))?),
-            Op::SlotAddress(_) | Op::ExitFrame => (0, Some(Type::Word)),
+            Op::SlotAddress(_) => (0, Some(self.signature.conv.slot_address_type())),
+            Op::ExitFrame if self.is_guest() => {
+                refuse!("a `guest` function has no `exitframe`; the runtime finds its frames without one")
+            }
+            Op::ExitFrame => (0, Some(Type::Word)),
             Op::Param | Op::Result => refuse!("the instruction before has no such result"),
 
             Op::Unary(op) => (1, Some(self.among(x, op.types(), "the operand")?)),
@@ -50,7 +56,7 @@ impl<'a> Checker<'a> {
             Op::Convert(op) => {
                 let (from, to) = (self.operand(x, "the operand")?, self.result(TypeSet::ANY)?);
                 if !op.accepts(from, to) {
-                    refuse!("`{}` does not convert {from} to {to}", op.name());
+                    refuse!("`{}` does not convert {from} to {to}{}", op.name(), advice(from));
                 }
                 (1, ty)
             }
@@ -62,13 +68,20 @@ impl<'a> Checker<'a> {
 
             Op::Load(access) => {
                 self.access(x, y, access, self.result(TypeSet::ANY)?)?;
+                if ty == Some(Type::StackPtr) {
+                    self.stackptr_load(x)?;
+                }
                 if access.flags.contains(AccessFlags::TRAPPING | AccessFlags::SPECULATABLE) {
                     refuse!("a load cannot be both `trapping` and `speculatable`");
                 }
                 (2, ty)
             }
             Op::Store(access) => {
-                self.access(x, y, access, self.operand(z, "the value")?)?;
+                let stored = self.operand(z, "the value")?;
+                self.access(x, y, access, stored)?;
+                if stored == Type::StackPtr {
+                    self.stackptr_store(x, y, access)?;
+                }
                 if !AccessFlags::TRAPPING.contains(access.flags) {
                     refuse!("only a load can be `readonly` or `speculatable`");
                 }
@@ -93,6 +106,9 @@ impl<'a> Checker<'a> {
                 (3, Some(self.pair(y, z, TypeSet::INT_OR_REF)?))
             }
             Op::Fence | Op::Trap(_) => (0, None),
+            Op::StackAdd | Op::Poll | Op::ContextLoad(_) | Op::ContextStore(_) | Op::Throw { .. } => {
+                self.guest_operation(op, x, y)?
+            }
 
             Op::Call(callee, args) => return self.shape(1, &self.call(callee, x, args)?.results),
             Op::TailCall(callee, args) => (1, self.tail_call(callee, x, args).map(|()| None)?),
@@ -139,7 +155,7 @@ impl<'a> Checker<'a> {
 
     /// The type of an operand that is present and defined on every path to here.
     #[inline(always)]
-    fn operand(&self, value: Value, role: impl Display) -> Checked<Type> {
+    pub fn operand(&self, value: Value, role: impl Display) -> Checked<Type> {
         let Some(&Inst { ty: Some(ty), .. }) = self.function.insts().get(value.index()) else {
             refuse!("{role} is missing");
         };
@@ -148,16 +164,18 @@ impl<'a> Checker<'a> {
             || self.dominance.is_defined_above(value, self.block)
             || !self.dominance.is_reachable(self.block);
         if !is_defined {
-            refuse!("{role} is not defined on every path to this use");
+            let handlers = ", counting throws, which leave from the start of a block";
+            let handlers = if self.function.has_handlers() { handlers } else { "" };
+            refuse!("{role} is not defined on every path to this use{handlers}");
         }
         Ok(ty)
     }
 
     #[inline(always)]
-    fn exactly(&self, value: Value, expected: Type, role: impl Display + Copy) -> Checked {
+    pub fn exactly(&self, value: Value, expected: Type, role: impl Display + Copy) -> Checked {
         match self.operand(value, role)? {
             ty if ty == expected => Ok(()),
-            ty => refuse!("{role} is {ty}, but must be {expected}"),
+            ty => refuse!("{role} is {ty}, but must be {expected}{}", advice(ty)),
         }
     }
 
@@ -165,7 +183,7 @@ impl<'a> Checker<'a> {
     fn among(&self, value: Value, types: TypeSet, role: &str) -> Checked<Type> {
         match self.operand(value, role)? {
             ty if types.contains(ty) => Ok(ty),
-            ty => refuse!("{role} is {ty}, but must be one of {}", joined(types.iter())),
+            ty => refuse!("{role} is {ty}, but must be one of {}{}", joined(types.iter()), advice(ty)),
         }
     }
 
@@ -267,7 +285,15 @@ impl<'a> Checker<'a> {
             let given = counted(args.len(), "argument");
             refuse!("the callee takes ({}{more}), but is given {given}", joined(&signature.params));
         }
-        self.each(args, signature.params.iter().copied(), "argument")?;
+        if self.is_guest() && signature.conv != CallConv::Guest {
+            self.native_arguments(signature, args)?;
+        } else if !self.is_guest() && signature.conv == CallConv::Guest {
+            refuse!(
+                "only `guest` code can call `guest` code; go through `springtail_call`, or start a process"
+            );
+        } else {
+            self.each(args, signature.params.iter().copied(), "argument")?;
+        }
         for (index, &arg) in args.iter().enumerate().skip(fixed) {
             let role = Nth("argument", index);
             if self.operand(arg, role)? == Type::F32 {
@@ -283,9 +309,12 @@ impl<'a> Checker<'a> {
     fn tail_call(&self, callee: Callee, address: Value, args: List) -> Checked {
         let (own, other) = (self.signature, self.call(callee, address, args)?);
         for (who, conv) in [("this function", own.conv), ("the callee", other.conv)] {
-            if conv != CallConv::Tail {
-                refuse!("a tail call needs the `tail` convention, but {who} has `{}`", conv.name());
+            if conv == CallConv::C && !self.is_guest() {
+                refuse!("a tail call needs the `tail` convention, but {who} has `c`");
             }
+        }
+        if own.conv != other.conv {
+            refuse!("`guest` code can tail-call only `guest` code; use `call` and `ret`");
         }
         if own.results != other.results {
             let (own, other) = (joined(&own.results), joined(&other.results));
@@ -318,6 +347,12 @@ impl<'a> Checker<'a> {
             if edge.to == Block::ENTRY {
                 refuse!("no edge may lead to the entry block");
             }
+            if self.function.is_handler(edge.to) {
+                let label = crate::text::block_label(self.function, edge.to);
+                refuse!(
+                    "block {label} is a handler, which only a throw enters; move its code to another block"
+                );
+            }
             let params = &self.function.insts()[self.function.params(edge.to).range()];
             let types = params.iter().filter_map(|param| param.ty);
             let label = || crate::text::block_label(self.function, edge.to);
@@ -346,7 +381,7 @@ impl<'a> Checker<'a> {
 
 /// An item of a list, by its index. It shows counted from 1.
 #[derive(Clone, Copy)]
-struct Nth<'a>(&'a str, usize);
+pub(super) struct Nth<'a>(pub &'a str, pub usize);
 
 impl Display for Nth<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -2,16 +2,18 @@
 //!
 //! A [`Function`] is already sound in shape: whatever it mentions exists, every operand has a type, and
 //! each block ends in its only terminator. This adds the types, dominance (`dominance.rs`), the rules of
-//! each operation (`inst.rs`), and the references into the module. In a block that cannot be reached,
-//! everything is checked but dominance.
+//! each operation (`inst.rs`) and of `guest` code (`guest.rs`), and the references into the module. In a block
+//! that cannot be reached, everything is checked but dominance.
 //!
 //! It is one pass over the instructions, and allocates only to grow its scratch memory or report an error.
 
 mod dominance;
+mod guest;
 mod inst;
 
 use crate::{
-    Block, Error, FuncId, Function, Linkage, Module, Offset, Signature, SlotData, Value, WordSize, text,
+    Block, CallConv, Error, FuncId, Function, Linkage, Module, Offset, Signature, SlotData, Type, Value,
+    WordSize, text,
 };
 use dominance::Dominance;
 use inst::{Checker, joined};
@@ -61,6 +63,7 @@ impl<'m> Verified<'m> {
 #[derive(Debug, Default)]
 pub struct Verifier {
     dominance: Dominance,
+    frame_pointers: guest::FramePointers,
 }
 
 impl Verifier {
@@ -81,6 +84,10 @@ impl Verifier {
         let signature = signature_of(module, id)?;
         check_outline(module, id, signature, function)
             .and_then(|()| self.check_instructions(module, signature, function))
+            .and_then(|()| match signature.conv {
+                CallConv::Guest => self.frame_pointers.check(module, function),
+                _ => Ok(()),
+            })
             .map_err(|error| error.in_symbol(module.name(id)))?;
         Ok(Verified { module, id, function })
     }
@@ -144,6 +151,7 @@ fn check_outline(
     if function.own_position.is_some_and(|position| position.file.index() >= module.files().len()) {
         refuse!("the source position's file belongs to another module");
     }
+    guest::check_outline(module, signature, function)?;
     for &(value, position) in &function.positions {
         if position.is_some_and(|position| position.file.index() >= module.files().len()) {
             let error = Error::new("the source position's file belongs to another module");
@@ -157,20 +165,28 @@ pub(crate) fn check_slot(slot: &SlotData) -> Result<(), Error> {
     if !slot.align.is_power_of_two() || slot.align > SlotData::MAX_ALIGN {
         refuse!("the alignment {} is not a power of two up to {}", slot.align, SlotData::MAX_ALIGN);
     }
-    if !slot.refs.is_sorted_by(|earlier, later| earlier < later) {
-        refuse!("the `ref` words are not in rising order");
+    let roots = [(Type::Ref, &slot.refs), (Type::StackPtr, &slot.stackptrs)];
+    for (ty, words) in roots {
+        if !words.is_sorted_by(|earlier, later| earlier < later) {
+            refuse!("the `{ty}` words are not in rising order");
+        }
+    }
+    if let Some(both) = slot.stackptrs.iter().find(|word| slot.refs.binary_search(word).is_ok()) {
+        refuse!("the word {both} cannot hold both a `ref` and a `stackptr`");
     }
     for word in WORD_SIZES {
         let (size, bytes) = (slot.size.resolve(word), i64::from(word.bytes()));
         if !(0..=i32::MAX.into()).contains(&size) {
             refuse!("the size is {size} bytes with {bytes}-byte words, but must be from 0 to {}", i32::MAX);
         }
-        if let Some(&last) = slot.refs.last()
-            && (i64::from(last) + 1) * bytes > size
-        {
-            refuse!(
-                "the `ref` word {last} lies outside the {size} bytes that it has with {bytes}-byte words"
-            );
+        for (ty, words) in roots {
+            if let Some(&last) = words.last()
+                && (i64::from(last) + 1) * bytes > size
+            {
+                refuse!(
+                    "the `{ty}` word {last} lies outside the {size} bytes that it has with {bytes}-byte words"
+                );
+            }
         }
     }
     Ok(())

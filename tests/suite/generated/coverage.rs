@@ -11,7 +11,9 @@ use springtail_testkit::programs::{End, Plan, Sandbox};
 /// Each operation on each of its types, and each other feature, by a name that [`features`] also gives.
 fn wanted() -> BTreeSet<String> {
     let mut wanted = BTreeSet::new();
-    let mut want = |name: &str, types: TypeSet| wanted.extend(types.iter().map(|ty| format!("{name} {ty}")));
+    let mut want = |name: &str, types: TypeSet| {
+        wanted.extend(types.iter().filter(|&ty| ty != Type::StackPtr).map(|ty| format!("{name} {ty}")))
+    };
     UnaryOp::ALL.iter().for_each(|op| want(op.name(), op.types()));
     BinaryOp::ALL.iter().for_each(|op| want(op.name(), op.types()));
     OverflowOp::ALL.iter().for_each(|op| want(op.name(), op.types()));

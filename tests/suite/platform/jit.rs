@@ -185,7 +185,7 @@ fn look_ups_are_checked_against_the_signature() {
 
 #[test]
 fn invoke_passes_and_returns_many_values_of_every_type() {
-    let types = || Type::ALL.iter().copied().cycle().take(40);
+    let types = || Type::NATIVE.iter().copied().cycle().take(40);
     let args: Vec<Scalar> =
         types().zip(1..).map(|(ty, i)| Scalar::new(ty, (-1000_i64 * i) as u64 ^ 1 << 30)).collect();
     let mut module = Module::new();

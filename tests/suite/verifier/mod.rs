@@ -13,7 +13,7 @@ use springtail::ir::{
 };
 
 fn plain() -> Signature {
-    Signature::new(Tail, Type::ALL, &[])
+    Signature::new(Tail, Type::NATIVE, &[])
 }
 
 /// The parameter of this type, in a function that has [`plain`]'s.
@@ -38,7 +38,7 @@ fn built(signature: Signature, write: impl FnOnce(&mut FunctionBuilder)) -> Resu
 fn drafted(write: impl FnOnce(&mut Draft, FuncId)) -> Result<(), Error> {
     let (mut module, mut draft) = (Module::new(), Draft::default());
     let id = module.declare_function("f", Linkage::Local, plain()).unwrap();
-    draft.start(Type::ALL);
+    draft.start(Type::NATIVE);
     write(&mut draft, id);
     if !draft.is_terminated() {
         draft.push(Inst::new(Op::Trap(TrapCode::Unreachable), None, []));
@@ -118,7 +118,7 @@ fn operands_and_results_in_every_combination() {
         for index in 0..choices.len().pow(4) {
             let [x, y, z, ty] =
                 [0, 1, 2, 3].map(|digit| choices[index / choices.len().pow(digit) % choices.len()]);
-            draft.start(Type::ALL);
+            draft.start(Type::NATIVE);
             draft.push(Inst::new(op, ty, [x, y, z].map(|ty| ty.map_or(Value::NONE, of))));
             if !op.is_terminator() {
                 draft.push(Inst::new(Op::Return(List::EMPTY), None, []));
@@ -173,7 +173,7 @@ fn results_match_their_owner() {
     assert_cause(with(add, &[I64, I32]), "has no such result");
     refused("is f32, but must be one of i32, i64, word", |b| b.sadd_overflow(of(F32), of(F32)));
     let call = |draft: &mut Draft, id| {
-        let args = draft.list(&Type::ALL.iter().map(|&ty| of(ty)).collect::<Vec<_>>());
+        let args = draft.list(&Type::NATIVE.iter().map(|&ty| of(ty)).collect::<Vec<_>>());
         Inst::new(Op::Call(Callee::direct(id), args), None, [])
     };
     let changed = |change: fn(&mut Inst)| {
@@ -351,7 +351,7 @@ fn calls_and_returns() {
 
     refused("the function gives (), but returns 1 value", |b| b.ret(&[of(I32)]));
     assert_cause(
-        built(Signature::new(C, Type::ALL, &[Word]), |b| b.ret(&[of(Ref)])),
+        built(Signature::new(C, Type::NATIVE, &[Word]), |b| b.ret(&[of(Ref)])),
         "result 1 is ref, but must be word",
     );
     assert_cause(built(plain().noreturn(), |b| b.ret(&[])), "cannot return");

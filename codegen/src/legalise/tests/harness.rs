@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use springtail_ir::interp::{Host, Interpreter, Stop};
+use springtail_ir::rewrite::{Rewriter, Scratch};
 use springtail_ir::{
     ConvertOp, Error, FuncId, Function, Inst, Module, Op, Scalar, Signature, Symbol, TrapCode, Type, Value,
     WordSize, text,
 };
 
 use crate::legalise::Legaliser;
-use crate::legalise::rewrite::{Rewriter, Scratch};
 
 /// The addresses that programs are given. The stack lies below, and nothing above.
 pub const HEAP: Range<u64> = 64..96;
@@ -89,7 +89,7 @@ fn with_integer_atomics(old: &Function) -> Function {
     let mut scratch = Scratch::default();
     let mut new = Rewriter::new(old, |_| None, &mut scratch);
     let cast = |to, x| Inst::new(Op::Convert(ConvertOp::Bitcast), Some(to), [x]);
-    while let Some(value) = new.next() {
+    while let Some(value) = new.next_inst() {
         let Inst { op, ty, args } = *old.inst(value);
         if !matches!(op, Op::AtomicLoad(_) | Op::AtomicStore(_) | Op::AtomicCas(_)) {
             new.copy();

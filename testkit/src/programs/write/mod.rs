@@ -116,7 +116,7 @@ impl Plan {
         match function.conv {
             _ if index == 0 => &[Place { id: 0, kind: Kind::Number(Type::I32) }],
             CallConv::C => &list[..list.len().min(1)],
-            CallConv::Tail => list,
+            CallConv::Tail | CallConv::Guest => list,
         }
     }
 

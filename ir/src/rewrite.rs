@@ -1,19 +1,17 @@
 //! Writes a new function from an old one, an instruction at a time.
 //!
-//! A pass takes each instruction from [`Rewriter::next`], and either copies it, or writes others and says
+//! A pass takes each instruction from [`Rewriter::next_inst`], and either copies it, or writes others and says
 //! which values stand for its results. One old value may become two new ones, its *parts*; parameters,
 //! arguments and results then spread to match.
 //!
 //! Blocks keep their order, and those that a pass adds follow the one that they came from. So a use may be
 //! met before its definition, and gets a forward reference. Unreachable blocks are dropped, since a value
-//! there may be defined in terms of itself.
+//! there may be defined in terms of itself. Handlers and all marks stay.
 
 use std::ops::Range;
 
-use springtail_ir::draft::{Draft, Target};
-use springtail_ir::{Block, Edge, Error, Function, Inst, Op, Run, Slot, SlotData, Type, Value};
-
-use crate::refill;
+use crate::draft::{Draft, Target};
+use crate::{Block, Edge, Error, Function, Inst, Op, Run, Slot, SlotData, Type, Value, refill};
 
 /// The new values for an old one. The second is [`Value::NONE`] if it has one part.
 pub type Parts = [Value; 2];
@@ -70,6 +68,8 @@ impl Scratch {
     }
 }
 
+/// An old function, the place reached in it, and the new one so far.
+#[derive(Debug)]
 pub struct Rewriter<'a> {
     old: &'a Function,
     halving: Halving,
@@ -81,6 +81,7 @@ pub struct Rewriter<'a> {
 }
 
 impl<'a> Rewriter<'a> {
+    /// Starts on `old`, which must be verified or come from another pass.
     pub fn new(old: &'a Function, halving: Halving, state: &'a mut Scratch) -> Self {
         refill(&mut state.values, old.insts().len(), [Value::NONE; 2]);
         refill(&mut state.blocks, old.blocks().len(), None);
@@ -94,6 +95,9 @@ impl<'a> Rewriter<'a> {
         rewriter.state.draft.set_own_position(old.own_position());
         if old.is_noinline() {
             rewriter.state.draft.set_noinline();
+        }
+        if old.is_nopoll() {
+            rewriter.state.draft.set_nopoll();
         }
         rewriter
     }
@@ -115,6 +119,9 @@ impl<'a> Rewriter<'a> {
             if self.old.is_cold(block) {
                 draft.set_cold(new);
             }
+            if self.old.is_traced(block) {
+                draft.set_traced(new);
+            }
             if let Some(name) = self.old.block_name(block) {
                 draft.name_block(new, name);
             }
@@ -126,7 +133,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Moves to the next old instruction: a constant, or one in a body that is no extra result.
-    pub fn next(&mut self) -> Option<Value> {
+    pub fn next_inst(&mut self) -> Option<Value> {
         let old = self.old;
         self.inst = loop {
             if let Some(index) = self.remaining.find(|&index| !matches!(old.insts()[index].op, Op::Result)) {
@@ -137,6 +144,7 @@ impl<'a> Rewriter<'a> {
                 later.find_map(|index| Some((Block::new(index), self.state.blocks[index]?)))?;
             self.block = Some(block);
             self.remaining = old.body(block).range();
+            self.cover(new);
             self.switch_to(new);
         };
         if old.has_positions() {
@@ -146,6 +154,19 @@ impl<'a> Rewriter<'a> {
             self.map_edges(old.inst(self.inst).op.edges());
         }
         Some(self.inst)
+    }
+
+    /// The old block at hand. The constants have none.
+    pub fn old_block(&self) -> Option<Block> {
+        self.block
+    }
+
+    /// Gives a new block the handler of the old one at hand.
+    fn cover(&mut self, new: Block) {
+        if let Some(handler) = self.block.and_then(|block| self.old.handler(block)) {
+            let handler = self.state.blocks[handler.index()].expect("the search has followed this edge");
+            self.state.draft.set_handler(new, handler);
+        }
     }
 
     fn map_edges(&mut self, edges: Run<Edge>) {
@@ -279,11 +300,13 @@ impl<'a> Rewriter<'a> {
         self.state.written.push((new, self.inst));
     }
 
+    /// A new constant.
     #[inline]
     pub fn constant(&mut self, op: Op, ty: Type) -> Value {
         self.state.draft.constant(op, ty)
     }
 
+    /// Writes an instruction with at most one result.
     #[inline]
     pub fn push(&mut self, inst: Inst) -> Value {
         let new = self.state.draft.push(inst);
@@ -291,6 +314,7 @@ impl<'a> Rewriter<'a> {
         new
     }
 
+    /// Writes an instruction with results of these types, and gives them.
     pub fn push_with_results(&mut self, inst: Inst, types: &[Type]) -> Run<Value> {
         let (owner, results) = self.state.draft.push_with_results(inst, types);
         std::iter::once(owner).chain(results.iter().skip(1)).for_each(|new| self.record(new));
@@ -302,32 +326,37 @@ impl<'a> Rewriter<'a> {
         self.state.draft.slot(data)
     }
 
-    /// Adds a block, which is cold if the old one at hand is. The rest of that old block goes wherever the
-    /// pass last [switched to](Rewriter::switch_to).
+    /// Adds a block, which has the coldness and the handler of the old one at hand. The rest of that old
+    /// block goes wherever the pass last [switched to](Rewriter::switch_to).
     pub fn block<const N: usize>(&mut self, params: [Type; N]) -> (Block, [Value; N]) {
         let block = self.state.draft.block(&params);
         if self.block.is_some_and(|old| self.old.is_cold(old)) {
             self.state.draft.set_cold(block);
         }
+        self.cover(block);
         let first = self.state.draft.params(block).range().start;
         (block, std::array::from_fn(|position| Value::new(first + position)))
     }
 
+    /// Makes instructions go to the end of a new block.
     pub fn switch_to(&mut self, block: Block) {
         self.state.draft.switch_to(block);
     }
 
+    /// Writes a jump.
     pub fn jump(&mut self, exit: Exit) {
         let new = self.state.draft.jump(self.state.exits.target(exit));
         self.record(new);
     }
 
+    /// Writes a branch.
     pub fn branch(&mut self, condition: Value, if_nonzero: Exit, if_zero: Exit) {
         let Scratch { draft, exits, .. } = &mut *self.state;
         let new = draft.branch(condition, exits.target(if_nonzero), exits.target(if_zero));
         self.record(new);
     }
 
+    /// Writes a switch.
     pub fn switch<'e>(
         &mut self,
         operand: Value,
