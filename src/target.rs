@@ -186,6 +186,14 @@ impl Target {
     }
 }
 
+#[cfg(feature = "wasm")]
+impl From<Target> for springtail_wasm::Options<'_> {
+    fn from(target: Target) -> Self {
+        use springtail_wasm::System::{Linux, Windows};
+        Self::new(target.word_size(), if target.system().is_windows() { Windows } else { Linux })
+    }
+}
+
 /// The triple.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

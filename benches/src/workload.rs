@@ -64,7 +64,7 @@ impl Workload {
     }
 
     pub fn translate(&self, word_size: WordSize) -> Result<Module> {
-        Ok(springtail_wasm::translate(&self.wasm, springtail_wasm::Options::new(word_size))?.module)
+        Ok(springtail_wasm::translate(&self.wasm, springtail_wasm::Options::new(word_size, springtail_wasm::System::Linux))?.module)
     }
 
     /// Runs a build of the program, checks its output, and gives its time.

@@ -1,23 +1,18 @@
 //! Ends the process with a message and status 70 when running code traps or faults.
 //!
-//! The handler runs on a stack of its own, so that it survives the exhaustion of the real one. It never
-//! returns, which lets it do more than a handler usually may. A fault inside the C library can leave the
-//! allocator locked, so an alarm ends the process, still with status 70, if the report does not finish.
+//! The handler has stack of its own, so that it survives the exhaustion of the real one. It never returns,
+//! which lets it do more than a handler usually may. A fault inside the C library can leave the allocator
+//! locked, so an alarm ends the process, still with status 70, if the report does not finish.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
 use std::sync::Once;
 use std::{fmt, mem, ptr};
 
 use springtail::ir::{FuncId, Scalar};
 use springtail::{Jit, Trap};
 
-use super::failure::Status;
-use super::output;
+use super::{output, system};
 
-const SIGNAL_STACK_SIZE: usize = 1 << 20;
-/// A fault this close to the stack pointer is the stack's. Probes keep a large frame within it.
-const STACK_REACH: usize = 64 << 10;
 const SECONDS_TO_REPORT: u32 = 10;
 
 /// What the processor stopped at.
@@ -29,7 +24,7 @@ pub struct Fault<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Cause {
+pub enum Cause {
     Instruction,
     Arithmetic,
     Stack,
@@ -69,7 +64,7 @@ pub fn watch<T>(describe: &Describe, body: impl FnOnce() -> T) -> T {
         }
     }
     static INSTALL: Once = Once::new();
-    INSTALL.call_once(install);
+    INSTALL.call_once(system::install_handler);
     // SAFETY: only the lifetimes change, and `Watch` takes the reference back before they end.
     DESCRIBE.set(Some(unsafe { mem::transmute::<&Describe, &'static Describe<'static>>(describe) }));
     let _watch = Watch;
@@ -89,62 +84,17 @@ pub unsafe fn invoke(jit: &mut Jit, id: FuncId, args: &[Scalar]) -> Result<Vec<S
     results
 }
 
-fn install() {
-    let room = vec![0u8; SIGNAL_STACK_SIZE].leak();
-    let stack = libc::stack_t { ss_sp: room.as_mut_ptr().cast(), ss_flags: 0, ss_size: room.len() };
-    // SAFETY: the stack is never freed, zeros are a valid `sigaction`, and the handler has the type that
-    // `SA_SIGINFO` asks for.
-    unsafe {
-        libc::sigaltstack(&stack, ptr::null_mut());
-        let mut action: libc::sigaction = mem::zeroed();
-        action.sa_sigaction = on_fault as *const () as usize;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
-        for signal in [libc::SIGILL, libc::SIGFPE, libc::SIGSEGV, libc::SIGBUS] {
-            libc::sigaction(signal, &action, ptr::null_mut());
-        }
-    }
-}
-
-extern "C" fn on_fault(signal: c_int, info: &libc::siginfo_t, context: &libc::ucontext_t) {
-    // SAFETY: `stop` can be a signal's handler, and these four signals come with an address.
-    let address: *mut c_void = unsafe {
-        libc::signal(libc::SIGALRM, stop as *const () as usize);
-        libc::alarm(SECONDS_TO_REPORT);
-        info.si_addr()
-    };
-    let (pc, sp) = registers(&context.uc_mcontext);
-    let cause = match signal {
-        libc::SIGILL => Cause::Instruction,
-        libc::SIGFPE => Cause::Arithmetic,
-        _ if sp.abs_diff(address.addr()) < STACK_REACH => Cause::Stack,
-        _ => Cause::Memory(address.addr()),
-    };
+/// What the system's handler calls, on the thread that stopped at `pc`.
+pub fn report(cause: Cause, pc: usize) -> ! {
+    let alarm = system::Alarm::after(SECONDS_TO_REPORT);
     // SAFETY: the pointer is set only while `invoke` holds the JIT, and that call never resumes.
     let jit = unsafe { RUNNING.get().as_ref() };
     let fault = Fault { trap: jit.and_then(|jit| jit.trap_at(pc)), cause };
     let text = DESCRIBE.get().map_or_else(|| format!("error: trap: {fault}"), |describe| describe(fault));
-    // SAFETY: the alarm is over, since a slow reader may keep the output waiting. A stream's lock is
-    // recursive, so this thread can flush one that it was writing to.
-    unsafe {
-        libc::alarm(0);
-        libc::fflush(ptr::null_mut());
-    }
+    // A slow reader may keep the output waiting.
+    alarm.cancel();
+    // SAFETY: a stream's lock is recursive, so this thread can flush one that it was writing to.
+    unsafe { libc::fflush(ptr::null_mut()) };
     output::report(text);
-    stop(signal);
-}
-
-extern "C" fn stop(_signal: c_int) {
-    // SAFETY: it only ends the process.
-    unsafe { libc::_exit(Status::Stopped as c_int) }
-}
-
-/// The program counter and the stack pointer.
-fn registers(context: &libc::mcontext_t) -> (usize, usize) {
-    #[cfg(target_arch = "x86_64")]
-    let (pc, sp) = (context.gregs[libc::REG_RIP as usize], context.gregs[libc::REG_RSP as usize]);
-    #[cfg(target_arch = "x86")]
-    let (pc, sp) = (context.gregs[libc::REG_EIP as usize], context.gregs[libc::REG_ESP as usize]);
-    #[cfg(target_arch = "aarch64")]
-    let (pc, sp) = (context.pc, context.sp);
-    (pc as usize, sp as usize)
+    system::stop()
 }

@@ -8,10 +8,9 @@ mod program;
 mod run;
 mod script;
 mod source;
+mod system;
 mod wat;
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -24,13 +23,10 @@ use failure::{Failure, Status};
 use program::Program;
 
 pub fn main() -> ExitCode {
-    // A closed pipe ends this program, and one that it runs, as quietly as it ends any other. A limit on the
-    // size of files gives an error, as a full disk does.
-    // SAFETY: neither action needs a handler.
-    unsafe {
-        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
-        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-    }
+    system::start(parse_and_perform)
+}
+
+fn parse_and_perform() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(command) => perform(command),
         Err(error) if error.use_stderr() => {
@@ -115,9 +111,6 @@ fn after_pass(module: &Module, target: Target, pass: &str) -> Result<Module, ir:
 }
 
 fn is_same_file(input: &Path, output: &Path) -> bool {
-    let identity = |path| {
-        let metadata = fs::metadata(path).ok().filter(|metadata| metadata.is_file() && path != "-")?;
-        Some((metadata.dev(), metadata.ino()))
-    };
+    let identity = |path: &Path| system::file_identity(path).filter(|_| path != "-");
     identity(input).is_some_and(|input| identity(output) == Some(input))
 }

@@ -1,13 +1,13 @@
 //! Writes results and messages. Unlike `println!`, nothing here panics when a write fails.
 
 use std::fmt::Display;
-use std::fs::{self, OpenOptions, Permissions};
+use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use super::failure::Failure;
+use super::system;
 
 /// Writes to standard output.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<(), Failure> {
@@ -44,8 +44,7 @@ pub fn write_file(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
 /// Whether `path` is a device, a pipe or the like, or names an open descriptor as `/dev/stdout` does.
 /// Renaming a file over one of those would not reach whoever reads it.
 fn is_stream(path: &Path) -> bool {
-    let is_descriptor = path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc"));
-    is_descriptor || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
+    system::names_a_stream(path) || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }
 
 /// Writes a new file beside the old one, and renames it. A symbolic link is followed, and stays.
@@ -54,7 +53,7 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(&path);
     // Says that the folder is missing without naming the temporary file.
     fs::metadata(folder)?;
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    let mut file = system::new_file_in(folder)?;
     if let Ok(old) = fs::metadata(&path) {
         file.as_file().set_permissions(old.permissions())?;
     }

@@ -33,7 +33,7 @@ pub enum Origin {
 impl Program {
     /// Reads a program to compile for `target`.
     pub fn load(input: &Input, target: Target) -> Result<Program, Failure> {
-        Program::load_with(input, springtail_wasm::Options::new(target.word_size()), false)
+        Program::load_with(input, target.into(), false)
     }
 
     /// Reads a program, with a say in how WebAssembly is translated.

@@ -1,7 +1,6 @@
 //! `springtail run`: calls `main`, or a function of the user's choice, in the JIT or the interpreter.
 
 use std::ffi::{CString, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::{io, iter, ptr};
 
 use springtail::ir::interp::Stop;
@@ -18,7 +17,7 @@ use super::program::{Origin, Program};
 
 /// Gives the exit status.
 pub fn run(arguments: &Run) -> Result<u8, Failure> {
-    let mut translating = springtail_wasm::Options::new(WordSize::HOST);
+    let mut translating = springtail_wasm::Options::from(springtail::Target::host());
     translating.explicit_bounds = arguments.interpret;
     let mut program = Program::load_with(&arguments.input, translating, true)?;
     let (function, args) = match &arguments.invoke {
@@ -102,7 +101,8 @@ fn describe(origin: &Origin, fault: Fault) -> String {
 /// `argc` and `argv`, which last as long as the process. The program's name is that of its file.
 fn c_arguments(arguments: &Run, args: &[OsString]) -> [Scalar; 2] {
     let words = iter::once(arguments.input.file.as_os_str()).chain(args.iter().map(OsString::as_os_str));
-    let texts = words.map(|word| CString::new(word.as_bytes()).expect("an argument holds no NUL").into_raw());
+    let texts =
+        words.map(|word| CString::new(word.as_encoded_bytes()).expect("an argument holds no NUL").into_raw());
     let argv = texts.chain([ptr::null_mut()]).collect::<Vec<_>>().leak();
     [(args.len() as i32 + 1).into(), Scalar::word(argv.as_mut_ptr().expose_provenance() as i64)]
 }

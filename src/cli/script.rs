@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use springtail::ir::{Scalar, Type, WordSize};
-use springtail::{Jit, Options, Timings};
+use springtail::ir::{Scalar, Type};
+use springtail::{Jit, Options, Target, Timings};
 use springtail_wasm::{Entries, ErrorKind};
 use wast::core::{NanPattern, WastArgCore, WastRetCore};
 use wast::parser::{self, ParseBuffer};
@@ -214,7 +214,7 @@ impl Script<'_> {
 }
 
 fn translate(binary: &[u8]) -> Result<springtail_wasm::Translation, springtail_wasm::Error> {
-    springtail_wasm::translate(binary, springtail_wasm::Options::new(WordSize::HOST))
+    springtail_wasm::translate(binary, Target::host().into())
 }
 
 /// Passes if a module is refused as invalid. One that needs what is not supported proves nothing.

@@ -4,6 +4,7 @@
 
 mod bridge;
 mod probe;
+mod system;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -16,6 +17,7 @@ use crate::ir::interp::{Host, Interpreter, Stop};
 use crate::ir::{Error, FuncId, Module, Scalar, Signature, Symbol, Type, WordSize};
 use bridge::Bridge;
 use probe::Probe;
+use system::keeping_errno;
 
 /// The bytes for the stack slots of all frames. Pages that are never touched cost nothing.
 const SLOT_MEMORY: usize = 64 << 20;
@@ -228,14 +230,4 @@ impl Process<'_> {
         }
         Ok(())
     }
-}
-
-/// Does work of the interpreter's own without changing the `errno` that the program may be about to read.
-fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: the C library gives the address of this thread's `errno`.
-    let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
-    let result = work();
-    // SAFETY: the same.
-    unsafe { *errno = saved };
-    result
 }

@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! code:       | function | veneers | function | veneers | ...
-//! constants:  | read-only data | new entries of the global offset table | frame table | .eh_frame |
+//! constants:  | read-only data | new entries of the global offset table | frame table | unwind data |
 //! data:       | writable data |
 //! ```
 //!
@@ -18,6 +18,7 @@ use springtail_runtime::{CodeMemory, FrameTables, MemoryError, Request, UnwindTa
 
 use super::bindings::Bindings;
 use super::relocate::{BRANCH26_REACH, Patcher, VENEER_SIZE, needs_entry};
+use super::unwind::{HostUnwindData, UnwindData};
 use crate::Error;
 use crate::ir::{self, DataImage, FuncId, Module, Symbol, SymbolKind, WordSize};
 
@@ -53,7 +54,7 @@ fn append(piece: &mut Request, size: u64, align: u32) -> u64 {
 }
 
 /// Stores the distance from `origin` to `target` in a 32-bit field. They lie in one range, so it fits.
-fn set_distance(bytes: &mut [u8], field: usize, origin: usize, target: usize) {
+pub(super) fn set_distance(bytes: &mut [u8], field: usize, origin: usize, target: usize) {
     bytes[field..field + 4].copy_from_slice(&(target.wrapping_sub(origin) as u32).to_le_bytes());
 }
 
@@ -100,11 +101,11 @@ impl Image {
         let data = lay_out_data(module, symbols, &mut constants, &mut variables);
         let entries = resolve(module, functions, &data, bindings)?;
         let text = self.lay_out_code(module, functions)?;
-        let (mut code, mut frame_table, mut eh_frame) = (text.bytes(), text.frame_table()?, text.eh_frame()?);
-        eh_frame.bytes.extend([0; 4]);
+        let (mut code, mut frame_table) = (text.bytes(), text.frame_table()?);
+        let unwind = <HostUnwindData as UnwindData>::new(&text)?;
         let entries_offset = append(&mut constants, (entries.len() * WORD) as u64, WORD as u32);
         let frame_table_offset = append(&mut constants, frame_table.len() as u64, 4);
-        let eh_frame_offset = append(&mut constants, eh_frame.bytes.len() as u64, WORD as u32);
+        let unwind_offset = append(&mut constants, UnwindData::size(&unwind) as u64, WORD as u32);
 
         // Give everything an address.
         let requests =
@@ -114,8 +115,8 @@ impl Image {
             none => none.insert(reserve(self.capacity, &requests)?),
         };
         let [code_at, constants_at, variables_at] = memory.allocate(requests).map_err(memory_error)?;
-        let [entries_at, frame_table_at, eh_frame_at] = [entries_offset, frame_table_offset, eh_frame_offset]
-            .map(|offset| constants_at + offset as usize);
+        let [entries_at, frame_table_at, unwind_at] =
+            [entries_offset, frame_table_offset, unwind_offset].map(|offset| constants_at + offset as usize);
         let datum_at = |datum: &Datum| {
             (if datum.writable { variables_at } else { constants_at }) + datum.offset as usize
         };
@@ -140,9 +141,6 @@ impl Image {
             })?;
         }
         set_distance(&mut frame_table, CODE_FIELD, frame_table_at, code_at);
-        for (&field, function) in eh_frame.address_fields.iter().zip(text.functions()) {
-            set_distance(&mut eh_frame.bytes, field, eh_frame_at + field, function_at(function));
-        }
 
         // SAFETY: every address below lies in a piece that was just allocated, and that nothing knows yet.
         let mut write = |address, bytes: &[u8]| unsafe { memory.write(address, bytes) };
@@ -161,13 +159,14 @@ impl Image {
         if !functions.is_empty() {
             write(code_at, &code);
             write(frame_table_at, &frame_table);
-            write(eh_frame_at, &eh_frame.bytes);
             memory.publish(code_at, code.len()).map_err(memory_error)?;
             // SAFETY: the tables describe this code, which lies above all earlier code in a range of our
             // own, and the memory outlives the registrations.
             unsafe {
+                unwind
+                    .register(&text, memory, code_at, unwind_at, &mut self.unwind_tables)
+                    .map_err(memory_error)?;
                 self.frame_tables.register(frame_table_at as *const u8);
-                self.unwind_tables.register(eh_frame_at as *const u8);
             }
         }
         Ok(())

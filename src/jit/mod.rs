@@ -5,6 +5,7 @@ mod invoke;
 mod link;
 mod relocate;
 mod typed;
+mod unwind;
 
 use std::fmt;
 
@@ -197,7 +198,7 @@ impl Jit {
     /// # Safety
     ///
     /// Running the function with these arguments must be sound: its addresses good, its imports of the
-    /// declared types. A trap raises a signal.
+    /// declared types. A trap raises a signal, or on Windows an exception.
     pub unsafe fn invoke(&mut self, id: FuncId, args: &[Scalar]) -> Result<Vec<Scalar>, Error> {
         let callee = self.function_address(id)?;
         let signature = self.module.function_signature(id);

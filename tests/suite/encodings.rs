@@ -3,7 +3,7 @@
 use std::fs;
 
 use springtail_testkit::tools::{self, Machine};
-use springtail_wasm::{Options, translate};
+use springtail_wasm::translate;
 
 use crate::machine_code::{self, Flow, Operand};
 
@@ -12,7 +12,7 @@ fn decode_workloads(machine: Machine) {
     let target = machine_code::target(machine);
     for name in ["lua.wasm", "sqlite.wasm"] {
         let wasm = fs::read(folder.join(name)).unwrap();
-        let module = translate(&wasm, Options::new(target.word_size())).unwrap().module;
+        let module = translate(&wasm, target.into()).unwrap().module;
         let mut count = 0;
         for (id, compiled) in machine_code::compile(&target, &module) {
             let code = machine_code::decode(machine, &module, id, &compiled);

@@ -9,7 +9,7 @@ use springtail_ir::{CallConv, Data, DataId, DataItem, FileId, FuncId, Linkage, M
 use wasmparser::FuncType;
 
 use crate::memory::Memory;
-use crate::native::Traps;
+use crate::native::{Services, Traps};
 use crate::sections::{Sections, Table, value_types};
 use crate::{Error, Options};
 
@@ -31,6 +31,7 @@ pub struct Instance<'a> {
     pub globals: Vec<Option<DataId>>,
     pub memory: Option<Memory>,
     pub traps: Traps,
+    pub system: &'static dyn Services,
     pub file: Option<FileId>,
 }
 
@@ -63,6 +64,7 @@ impl<'a> Instance<'a> {
             globals: Vec::new(),
             memory: sections.memory.map(|limits| Memory::declare(module, limits, options)).transpose()?,
             traps: Traps::declare(module)?,
+            system: options.system.services(),
             file: options.file_name.map(|name| module.file(name)),
         };
         for (index, function) in sections.functions.iter().enumerate() {

@@ -5,13 +5,13 @@
 //! its own. `docs/webassembly.md` lists what is accepted.
 //!
 //! `sections` reads the module, `instance` gives its parts their symbols, and `function` translates each
-//! body. All that assumes a Linux process, or that a trap ends it, is in `native`.
+//! body. All that depends on the system, or assumes that a trap ends it, is in `native`.
 //!
 //! ```
 //! use springtail_ir::WordSize;
-//! use springtail_wasm::{Options, translate};
+//! use springtail_wasm::{Options, System, translate};
 //!
-//! let translation = translate(b"\0asm\x01\0\0\0", Options::new(WordSize::HOST))?;
+//! let translation = translate(b"\0asm\x01\0\0\0", Options::new(WordSize::HOST, System::HOST))?;
 //! assert_eq!(translation.module.lookup_function("main"), Some(translation.entries.main));
 //! # Ok::<(), springtail_wasm::Error>(())
 //! ```
@@ -32,6 +32,7 @@ use wasmparser::{Validator, WasmFeatures};
 
 pub use error::{Error, ErrorKind};
 use instance::Instance;
+pub use native::System;
 use sections::Sections;
 
 const FEATURES: WasmFeatures =
@@ -43,6 +44,8 @@ const FEATURES: WasmFeatures =
 pub struct Options<'a> {
     /// The word size of the target. The result is right for no other.
     pub word_size: WordSize,
+    /// The system of the target. The result is right for no other.
+    pub system: System,
     /// Check every access to memory with a branch, which suits an interpreter. A 32-bit target has no
     /// room for guard pages, and always does.
     pub explicit_bounds: bool,
@@ -52,8 +55,8 @@ pub struct Options<'a> {
 
 impl Options<'_> {
     /// The fastest code for a target, with no source positions.
-    pub fn new(word_size: WordSize) -> Self {
-        Options { word_size, explicit_bounds: false, file_name: None }
+    pub fn new(word_size: WordSize, system: System) -> Self {
+        Options { word_size, system, explicit_bounds: false, file_name: None }
     }
 }
 
@@ -61,7 +64,7 @@ impl Options<'_> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Translation {
-    /// The IR. It imports only from the C library, and exports only `main`.
+    /// The IR. It imports only from the C library and the system, and exports only `main`.
     pub module: Module,
     /// The ways into it.
     pub entries: Entries,
@@ -71,7 +74,7 @@ pub struct Translation {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Entries {
-    /// `c main(argc: i32, argv: word) -> i32`: installs signal handlers that end the process with a message
+    /// `c main(argc: i32, argv: word) -> i32`: installs a handler that ends the process with a message
     /// and status 70 at a trap, then calls [`run`](Entries::run).
     pub main: FuncId,
     /// `c (argc: i32, argv: word) -> i32`: instantiates the module and calls its export `_start`, or else

@@ -1,7 +1,7 @@
 //! What the translator refuses, and the shape of the IR that it gives. Running it is tested in the suite.
 
 use springtail_ir::{AccessFlags, CallConv, Function, Linkage, Op, WordSize};
-use springtail_wasm::{Error, ErrorKind, Options, Translation, translate};
+use springtail_wasm::{Error, ErrorKind, Options, System, Translation, translate};
 use wast::parser::{ParseBuffer, parse};
 
 fn assemble(text: &str) -> Vec<u8> {
@@ -9,7 +9,8 @@ fn assemble(text: &str) -> Vec<u8> {
 }
 
 fn translation(text: &str, word_size: WordSize) -> Result<Translation, Error> {
-    let translation = translate(&assemble(text), Options::new(word_size))?;
+    translate(&assemble(text), Options::new(word_size, System::Windows))?.module.verify().unwrap();
+    let translation = translate(&assemble(text), Options::new(word_size, System::Linux))?;
     translation.module.verify().unwrap();
     Ok(translation)
 }
@@ -75,7 +76,7 @@ const VARIED: &str = r#"
 fn a_damaged_module_is_refused_or_gives_good_ir() {
     let whole = assemble(VARIED);
     let (mut accepted, mut refused) = (0, 0);
-    let mut check = |bytes: &[u8]| match translate(bytes, Options::new(WordSize::Bits32)) {
+    let mut check = |bytes: &[u8]| match translate(bytes, Options::new(WordSize::Bits32, System::Linux)) {
         Ok(translation) => {
             translation.module.verify().unwrap();
             accepted += 1;

@@ -4,7 +4,7 @@ use std::fs;
 
 use springtail::ir::{Module, text};
 use springtail_testkit::tools::{self, Machine};
-use springtail_wasm::{Options, translate};
+use springtail_wasm::translate;
 
 use crate::machine_code;
 use crate::program::project;
@@ -187,8 +187,8 @@ fn x18_never_appears() {
     // Only a real program is sure to run through all the registers around x18.
     let neighbours: &[u8] = if workloads.is_some() { &[15, 16, 17, 19, 28] } else { &[16, 19] };
     modules.extend(workloads.map(|folder| {
-        let word = machine_code::target(Machine::Aarch64).word_size();
-        translate(&fs::read(folder.join("lua.wasm")).unwrap(), Options::new(word)).unwrap().module
+        let target = machine_code::target(Machine::Aarch64);
+        translate(&fs::read(folder.join("lua.wasm")).unwrap(), target.into()).unwrap().module
     }));
     let lines: Vec<_> = modules.iter().flat_map(listings).flatten().collect();
     let using = |number: u8| {

@@ -2,17 +2,14 @@
 
 use springtail_ir::{ConvertOp, FunctionBuilder, Module, Type, Value};
 
-use super::libc::{MMAP, MPROTECT, MUNMAP, require};
+use super::libc::require;
+use super::system::Services;
 use super::traps::{fail, message};
 use crate::Error;
 use crate::memory::{GUARD_SIZE, Memory, PAGE_SHIFT, PAGE_SIZE, limit_field, page_count, size_field};
 
 /// How far from the base a memory with guard pages is reserved.
 pub const GUARDED_SIZE: i64 = (1 << 32) + GUARD_SIZE as i64;
-
-const PROT_NONE: i32 = 0;
-const PROT_READ_WRITE: i32 = 3;
-const MAP_PRIVATE_ANONYMOUS_NORESERVE: i32 = 0x4022;
 
 /// The size of the mapping of a memory that can grow to `limit` bytes.
 fn mapping_size(b: &mut FunctionBuilder, memory: Memory, limit: Value) -> Value {
@@ -23,16 +20,9 @@ fn mapping_size(b: &mut FunctionBuilder, memory: Memory, limit: Value) -> Value 
     b.add(limit, header)
 }
 
-/// Makes a range accessible, and gives whether that worked.
-fn open(b: &mut FunctionBuilder, start: Value, length: Value) -> Result<Value, Error> {
-    let (protection, zero) = (b.i32(PROT_READ_WRITE), b.i32(0));
-    let status = MPROTECT.call(b, &[start, length, protection])?;
-    Ok(b.eq(status, zero))
-}
-
 /// Maps the memory and gives its base, or ends the process. Where address space is short, a memory with
 /// no guard pages settles for less room to grow.
-pub fn map(b: &mut FunctionBuilder, memory: Memory) -> Result<Value, Error> {
+pub fn map(b: &mut FunctionBuilder, system: &dyn Services, memory: Memory) -> Result<Value, Error> {
     let (attempt, refused, mapped, failed) =
         (b.block(&[Type::Word]), b.block(&[]), b.block(&[]), b.block(&[]));
     let (minimum, maximum) = (b.word(memory.minimum as i64), b.word(memory.maximum as i64));
@@ -40,10 +30,8 @@ pub fn map(b: &mut FunctionBuilder, memory: Memory) -> Result<Value, Error> {
 
     b.switch_to(attempt);
     let limit = b.block_param(attempt, 0);
-    let (null, size, map_failed) = (b.word(0), mapping_size(b, memory, limit), b.word(-1));
-    let [protection, flags, file] = [PROT_NONE, MAP_PRIVATE_ANONYMOUS_NORESERVE, -1].map(|n| b.i32(n));
-    let start = MMAP.call(b, &[null, size, protection, flags, file, null])?;
-    let is_mapped = b.ne(start, map_failed);
+    let (null, size) = (b.word(0), mapping_size(b, memory, limit));
+    let (start, is_mapped) = system.reserve(b, size)?;
     b.branch(is_mapped, mapped, &[], if memory.has_guard { failed } else { refused }, &[]);
 
     if !memory.has_guard {
@@ -57,11 +45,11 @@ pub fn map(b: &mut FunctionBuilder, memory: Memory) -> Result<Value, Error> {
 
     b.switch_to(failed);
     let text = message(b, "no_memory", "the system refused the address space for the linear memory")?;
-    fail(b, text)?;
+    fail(b, system, text)?;
 
     b.switch_to(mapped);
     let (header, accessible) = (b.word(PAGE_SIZE), b.word(PAGE_SIZE + memory.minimum as i64));
-    let is_open = open(b, start, accessible)?;
+    let is_open = system.open(b, start, accessible)?;
     require(b, is_open, failed, &[]);
     let (base, datum) = (b.add(start, header), b.address(memory.base));
     b.store(size_field(base), minimum);
@@ -70,15 +58,15 @@ pub fn map(b: &mut FunctionBuilder, memory: Memory) -> Result<Value, Error> {
     Ok(base)
 }
 
-pub fn unmap(b: &mut FunctionBuilder, memory: Memory) -> Result<(), Error> {
+pub fn unmap(b: &mut FunctionBuilder, system: &dyn Services, memory: Memory) -> Result<(), Error> {
     let (base, header) = (memory.load_base(b), b.word(PAGE_SIZE));
     let limit = b.load(Type::Word, limit_field(base));
     let (start, size) = (b.sub(base, header), mapping_size(b, memory, limit));
-    MUNMAP.call(b, &[start, size]).map(drop)
+    system.release(b, start, size)
 }
 
 /// Defines [`Memory::grow`], which gives the old number of pages, or -1.
-pub fn define_grow(module: &mut Module, memory: Memory) -> Result<(), Error> {
+pub fn define_grow(module: &mut Module, system: &dyn Services, memory: Memory) -> Result<(), Error> {
     let mut builder = module.build_function(memory.grow)?;
     let b = &mut builder;
     let (base, done, refusal) = (memory.load_base(b), b.block(&[Type::I32]), b.i32(-1));
@@ -88,12 +76,12 @@ pub fn define_grow(module: &mut Module, memory: Memory) -> Result<(), Error> {
     let fits = b.ule(pages, spare_pages);
     require(b, fits, done, &[refusal]);
 
-    // Under qemu, `mprotect` fails on an empty range.
+    // Windows fails on an empty range, and so does qemu.
     let old_pages = page_count(b, base);
     require(b, b.param(0), done, &[old_pages]);
 
     let (end, length) = (b.add(base, size), b.shl(pages, shift));
-    let is_open = open(b, end, length)?;
+    let is_open = system.open(b, end, length)?;
     require(b, is_open, done, &[refusal]);
 
     let new_size = b.add(size, length);

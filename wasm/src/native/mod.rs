@@ -1,8 +1,9 @@
-//! What makes a translated module a Linux program: its entry points, its memory mapping, its traps and WASI,
-//! all as IR over the C library.
+//! What makes a translated module a program: its entry points, its memory mapping, its traps and WASI, all as
+//! IR over the C library and the system.
 
 mod libc;
 mod mapping;
+mod system;
 mod traps;
 mod wasi;
 
@@ -13,6 +14,7 @@ use wasmparser::ValType;
 
 use crate::instance::{Instance, define_data};
 use crate::{Entries, Error};
+pub use system::{Services, System};
 pub use traps::Traps;
 pub use wasi::define_import;
 
@@ -22,11 +24,11 @@ const ARGUMENTS: &[Type] = &[Type::I32, Type::Word];
 pub fn define_entries(module: &mut Module, instance: &Instance) -> Result<Entries, Error> {
     let sections = instance.sections;
     if let Some(memory) = instance.memory {
-        mapping::define_grow(module, memory)?;
+        mapping::define_grow(module, instance.system, memory)?;
     }
     let instantiate = define(module, "wasm.instantiate", ARGUMENTS, &[], |b| instantiate(b, instance))?;
     let release = define(module, "wasm.release", &[], &[], |b| {
-        instance.memory.map(|memory| mapping::unmap(b, memory)).transpose()?;
+        instance.memory.map(|memory| mapping::unmap(b, instance.system, memory)).transpose()?;
         b.ret(&[]);
         Ok(())
     })?;
@@ -43,8 +45,9 @@ pub fn define_entries(module: &mut Module, instance: &Instance) -> Result<Entrie
         Ok(())
     })?;
     let main = define(module, "main", ARGUMENTS, &[Type::I32], |b| {
-        traps::install_handler(b, instance)?;
-        let status = b.call(run, &[b.param(0), b.param(1)]).to_vec();
+        instance.system.install_handler(b, instance)?;
+        let arguments = instance.system.arguments(b, [b.param(0), b.param(1)])?;
+        let status = b.call(run, &arguments).to_vec();
         b.ret(&status);
         Ok(())
     })?;
@@ -81,7 +84,7 @@ fn instantiate(b: &mut FunctionBuilder, instance: &Instance) -> Result<(), Error
     }
     wasi::keep_arguments(b, b.param(0), b.param(1))?;
     if let Some(memory) = instance.memory {
-        let base = mapping::map(b, memory)?;
+        let base = mapping::map(b, instance.system, memory)?;
         for (index, segment) in sections.data.iter().enumerate() {
             let contents = Data::read_only([DataItem::Bytes(segment.bytes.into())]).align(1);
             let datum = define_data(b.module(), &format!("data{index}"), contents)?;

@@ -6,11 +6,12 @@
 
 use springtail_ir::Type::{I32, I64, Word};
 use springtail_ir::{
-    Address, Block, ConvertOp, Data, FunctionBuilder, Module, Offset, Scale, SlotData, TrapCode, Type, Value,
+    Address, Block, ConvertOp, Data, FunctionBuilder, Module, Offset, Scale, TrapCode, Type, Value,
 };
 use wasmparser::Import;
 
-use super::libc::{self, CFunction, require};
+use super::libc::{self, require};
+use super::system::{Direction, Services};
 use crate::Error;
 use crate::instance::{Instance, define_data};
 use crate::memory::{self, to_word};
@@ -19,19 +20,16 @@ use crate::sections::value_types;
 const MODULE: &str = "wasi_snapshot_preview1";
 
 const SUCCESS: i32 = 0;
-const EAGAIN: i32 = 6;
-const EBADF: i32 = 8;
+pub const EAGAIN: i32 = 6;
+pub const EBADF: i32 = 8;
 const EFAULT: i32 = 21;
-const EINTR: i32 = 27;
+pub const EINTR: i32 = 27;
 const EINVAL: i32 = 28;
 const EIO: i32 = 29;
-const ENOSPC: i32 = 51;
+pub const ENOSPC: i32 = 51;
 const ENOSYS: i32 = 52;
-const EPIPE: i32 = 64;
+pub const EPIPE: i32 = 64;
 const ESPIPE: i32 = 70;
-
-/// Linux's error numbers with WASI's. Any other becomes `EIO`.
-const ERRORS: [(i32, i32); 5] = [(4, EINTR), (9, EBADF), (11, EAGAIN), (28, ENOSPC), (32, EPIPE)];
 
 const FILETYPE_CHARACTER_DEVICE: i64 = 2;
 const RIGHTS_READ_WRITE: i64 = 1 << 1 | 1 << 6;
@@ -49,9 +47,9 @@ const CALLS: &[(&str, &[Type], Body)] = &[
     ("fd_close", &[I32], |call| call.fd_close()),
     ("fd_fdstat_get", &[I32, I32], |call| call.fd_fdstat_get()),
     ("fd_prestat_get", &[I32, I32], |_| Ok(EBADF)),
-    ("fd_read", &[I32, I32, I32, I32], |call| call.transfer(libc::READ, true)),
+    ("fd_read", &[I32, I32, I32, I32], |call| call.transfer(Direction::Read)),
     ("fd_seek", &[I32, I64, I32, I32], |call| call.require_stream().map(|_| ESPIPE)),
-    ("fd_write", &[I32, I32, I32, I32], |call| call.transfer(libc::WRITE, false)),
+    ("fd_write", &[I32, I32, I32, I32], |call| call.transfer(Direction::Write)),
     ("proc_exit", &[I32], |call| call.proc_exit()),
     ("random_get", &[I32, I32], |call| call.random_get()),
 ];
@@ -82,7 +80,7 @@ pub fn define_import(
 
     let mut b = module.build_function(instance.functions[index])?;
     let base = instance.memory.map(|memory| memory.load_base(&mut b));
-    let mut call = Call { exit: b.block(&[I32]), b, base };
+    let mut call = Call { exit: b.block(&[I32]), b, base, system: instance.system };
     let answer = body(&mut call)?;
     let Call { mut b, exit, .. } = call;
     if !b.is_terminated() {
@@ -112,6 +110,7 @@ pub fn keep_arguments(b: &mut FunctionBuilder, argc: Value, argv: Value) -> Resu
 struct Call<'m> {
     b: FunctionBuilder<'m>,
     base: Option<Value>,
+    system: &'static dyn Services,
     /// Returns its parameter.
     exit: Block,
 }
@@ -174,20 +173,19 @@ impl Call<'_> {
         Ok(self.b.block_param(done, 0))
     }
 
-    /// Goes on if the `word` that C gave is not negative, and else answers with C's `errno`.
+    /// Goes on if the `word` that the system gave is not negative, and else answers with its error.
     fn require_success(&mut self, result: Value) -> Result<(), Error> {
         let b = &mut self.b;
         let (failed, next, zero) = (b.block(&[]), b.block(&[]), b.word(0));
         let is_good = b.sge(result, zero);
         b.branch(is_good, next, &[], failed, &[]);
         b.switch_to(failed);
-        let location = libc::ERRNO_LOCATION.call(b, &[])?;
-        let (errno, other) = (b.load(I32, location), b.i32(EIO));
-        let known = ERRORS.map(|(linux, wasi)| (i64::from(linux), [b.i32(wasi)]));
+        let (error, other) = (self.system.last_error(b)?, b.i32(EIO));
+        let known: Vec<_> = self.system.errors().iter().map(|&(own, wasi)| (own, [b.i32(wasi)])).collect();
         b.switch(
-            errno,
+            error,
             (self.exit, &[other]),
-            known.iter().map(|(linux, wasi)| (*linux, (self.exit, &wasi[..]))),
+            known.iter().map(|(own, wasi)| (*own, (self.exit, &wasi[..]))),
         );
         b.switch_to(next);
         Ok(())
@@ -262,25 +260,13 @@ impl Call<'_> {
         Ok(SUCCESS)
     }
 
-    /// WASI's four clocks have the numbers of Linux's.
     fn clock_time_get(&mut self) -> Result<i32, Error> {
         let (clock, clock_count, place) = (self.b.param(0), self.b.i32(4), self.output(2, 8));
         let is_known = self.b.ult(clock, clock_count);
         self.require(is_known, EINVAL);
-        let slot = self.b.slot(SlotData::new(Offset::words(2)));
-        let timespec = self.b.slot_address(slot);
-        let status = libc::CLOCK_GETTIME.call(&mut self.b, &[clock, timespec])?;
-        let status = self.b.convert(ConvertOp::Sext, Word, status);
+        let (time, status) = self.system.time(&mut self.b, clock)?;
         self.require_success(status)?;
-        let b = &mut self.b;
-        let [seconds, nanoseconds] = [0, 1].map(|field| {
-            let value = b.load(Word, Address::new(timespec).offset(Offset::words(field)));
-            b.convert(ConvertOp::Zext, I64, value)
-        });
-        let billion = b.i64(1_000_000_000);
-        let whole = b.mul(seconds, billion);
-        let time = b.add(whole, nanoseconds);
-        b.store(place, time);
+        self.b.store(place, time);
         Ok(SUCCESS)
     }
 
@@ -296,7 +282,7 @@ impl Call<'_> {
         self.require_stream()?;
         let record = Address::new(self.output(1, 24));
         let (descriptor, b) = (self.b.param(0), &mut self.b);
-        let is_terminal = libc::ISATTY.call(b, &[descriptor])?;
+        let is_terminal = self.system.is_terminal(b, descriptor)?;
         let [device, rights, zero] = [FILETYPE_CHARACTER_DEVICE, RIGHTS_READ_WRITE, 0].map(|n| b.i64(n));
         let file_type = b.select(is_terminal, device, zero);
         for (offset, value) in [(0, file_type), (8, rights), (16, zero)] {
@@ -307,7 +293,7 @@ impl Call<'_> {
 
     /// `fd_read` and `fd_write`: moves the buffers in turn, until one falls short. An error after some
     /// progress is left for the next call to find. A read stops at its first bytes, so as not to wait for more.
-    fn transfer(&mut self, function: CFunction, is_read: bool) -> Result<i32, Error> {
+    fn transfer(&mut self, direction: Direction) -> Result<i32, Error> {
         self.require_stream()?;
         let (descriptor, count) = (self.b.param(0), self.b.param(2));
         let (vectors, place) = (self.array(self.b.param(1), count, 8), self.output(3, 4));
@@ -321,7 +307,7 @@ impl Call<'_> {
             let fits = b.eq(overflows, zero);
             require(b, fits, done, &[total]);
 
-            let moved = function.call(b, &[descriptor, buffer, wide_length])?;
+            let moved = call.system.transfer(b, direction, descriptor, buffer, wide_length)?;
             let (is_good, is_first) = (b.sge(moved, null), b.eq(total, zero));
             let counts = b.or(is_good, is_first);
             require(b, counts, done, &[total]);
@@ -329,7 +315,8 @@ impl Call<'_> {
 
             let b = &mut call.b;
             let moved = b.convert(ConvertOp::Wrap, I32, moved);
-            let (total, goes_on) = (b.add(total, moved), b.eq(if is_read { zero } else { moved }, length));
+            let (total, goes_on) =
+                (b.add(total, moved), b.eq(if direction == Direction::Read { zero } else { moved }, length));
             require(b, goes_on, done, &[total]);
             Ok(total)
         })?;
@@ -352,9 +339,9 @@ impl Call<'_> {
             let b = &mut call.b;
             let missing = b.sub(length, filled);
             require(b, missing, done, &[filled]);
-            let (offset, missing, flags) = (to_word(b, filled), to_word(b, missing), b.i32(0));
+            let (offset, missing) = (to_word(b, filled), to_word(b, missing));
             let rest = b.add(buffer, offset);
-            let added = libc::GETRANDOM.call(b, &[rest, missing, flags])?;
+            let added = call.system.random(b, rest, missing)?;
             call.require_success(added)?;
             let added = call.b.convert(ConvertOp::Wrap, I32, added);
             Ok(call.b.add(filled, added))

@@ -66,7 +66,7 @@ impl UnwindTables {
             return Ok(());
         }
 
-        let mut entries = Vec::with_capacity(2 * total);
+        let mut entries = Vec::<Entry>::with_capacity(2 * total);
         entries.extend(self.entries.iter().chain(new));
         let (mut table, room, base) = (ptr::null_mut(), entries.capacity() as u32, memory.base());
         // SAFETY: the entries stay in place for as long as they are registered.

@@ -1,0 +1,11 @@
+//! What the command line does differently on each system: starting, catching faults, and naming files.
+
+#[cfg(unix)]
+mod linux;
+#[cfg(windows)]
+mod windows;
+
+#[cfg(unix)]
+pub use linux::*;
+#[cfg(windows)]
+pub use windows::*;
