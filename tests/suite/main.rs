@@ -1,6 +1,10 @@
 //! The tests of the whole product, as one program so that it links once.
 
 mod arm64;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod c_library_only;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod coff;
 mod command_line;
 mod encodings;
 mod explicit_frames;
@@ -13,6 +17,8 @@ mod operations;
 mod platform;
 mod program;
 mod selection;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod stepping;
 mod tail_arities;
 mod tail_jumps;
 mod variables;

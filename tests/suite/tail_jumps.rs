@@ -8,7 +8,7 @@ use springtail::ir::{
     Address, CallConv, Data, DataItem, FuncId, Linkage, Module, Offset, Op, Signature, Type, Value, text,
 };
 use springtail::{Options, write_object};
-use springtail_testkit::tools::{Machine, Toolchain, run};
+use springtail_testkit::tools::{Machine, Platform, System, Toolchain, run};
 
 use crate::machine_code::symbolic::{self, Exit, Word};
 use crate::machine_code::{self, Code, Flow, Operand, Relocations};
@@ -87,18 +87,18 @@ fn two_tail_calls(from: usize, to: usize, callee: Callee, is_framed: bool) -> Mo
     module
 }
 
-fn prove(machine: Machine, from: usize, to: usize, callee: Callee, is_framed: bool) -> i64 {
+fn prove(platform: Platform, from: usize, to: usize, callee: Callee, is_framed: bool) -> i64 {
     let module = two_tail_calls(from, to, callee, is_framed);
-    let compiled = machine_code::compile(&machine_code::target(machine), &module);
+    let compiled = machine_code::compile(&machine_code::target(platform), &module);
     let [(code, exits), (_, twin), (_, returns)] = ["caller", "twin", "callee"].map(|name| {
         let id = module.lookup_function(name).unwrap();
-        let code = machine_code::decode(machine, &module, id, &compiled[&id]);
-        let exits = symbolic::exits(machine, &code);
+        let code = machine_code::decode(platform.machine, &module, id, &compiled[&id]);
+        let exits = symbolic::exits(platform, &code);
         let exits = exits
-            .unwrap_or_else(|fault| panic!("{machine:?}, @{name}: {fault}\n{code}{}", text::print(&module)));
+            .unwrap_or_else(|fault| panic!("{platform}, @{name}: {fault}\n{code}{}", text::print(&module)));
         (code, exits)
     });
-    let case = format!("{machine:?}, {callee:?} from {from} to {to} arguments:\n{code}");
+    let case = format!("{platform}, {callee:?} from {from} to {to} arguments:\n{code}");
 
     let calls = code.0.iter().filter(|instruction| matches!(instruction.flow, Flow::Call(_))).count();
     assert_eq!(calls, usize::from(is_framed), "only the helper may be called. {case}");
@@ -110,18 +110,26 @@ fn prove(machine: Machine, from: usize, to: usize, callee: Callee, is_framed: bo
     };
     // After the callee has popped its arguments, the stack must be as if the caller had returned itself.
     let popped = twin[0].popped - returns[0].popped;
+    let bytes = &compiled[&module.lookup_function("caller").unwrap()].bytes;
     for exit in exits {
+        if platform == Platform::WIN64 && callee != Callee::Direct {
+            assert_eq!(bytes[exit.offset] & 0xf8, 0x48, "an indirect tail jump has REX.W. {case}");
+        }
         assert_eq!(exit, Exit { to: destination.clone(), popped, ..exit }, "{case}");
     }
     popped
 }
 
-fn prove_all(machine: Machine) {
+fn on_each_system(machine: Machine, test: fn(Platform)) {
+    [System::Linux, System::Windows].into_iter().for_each(|system| test(Platform { machine, system }));
+}
+
+fn prove_all(platform: Platform) {
     for callee in [Callee::Direct, Callee::Indirect, Callee::Imported] {
         for is_framed in [false, true] {
             let pairs = ARITIES.iter().flat_map(|&from| ARITIES.map(|to| (from, to)));
             let moves: Vec<_> =
-                pairs.map(|(from, to)| prove(machine, from, to, callee, is_framed).signum()).collect();
+                pairs.map(|(from, to)| prove(platform, from, to, callee, is_framed).signum()).collect();
             assert!(
                 [-1, 0, 1].iter().all(|sign| moves.contains(sign)),
                 "the stack arguments grow and shrink"
@@ -132,17 +140,17 @@ fn prove_all(machine: Machine) {
 
 #[test]
 fn a_tail_call_is_one_jump_on_x86_64() {
-    prove_all(Machine::X86_64);
+    on_each_system(Machine::X86_64, prove_all);
 }
 
 #[test]
 fn a_tail_call_is_one_jump_on_x86_32() {
-    prove_all(Machine::I686);
+    on_each_system(Machine::I686, prove_all);
 }
 
 #[test]
 fn a_tail_call_is_one_jump_on_arm64() {
-    prove_all(Machine::Aarch64);
+    on_each_system(Machine::Aarch64, prove_all);
 }
 
 /// The first `size` bytes of a function in an object or a linked program.
@@ -172,10 +180,10 @@ fn count_tail_jumps(code: &Code) -> usize {
     (0..code.0.len()).filter(is_tail_jump).count()
 }
 
-fn count_jumps_of_explicit_frames(machine: Machine) {
+fn count_jumps_of_explicit_frames(platform: Platform) {
     let module =
         text::parse(include_str!("../../examples/explicit_frames.sir"), "explicit_frames.sir").unwrap();
-    let target = machine_code::target(machine);
+    let target = machine_code::target(platform);
     let compiled = machine_code::compile(&target, &module);
     let count = |id, is_counted: fn(&Op) -> bool| {
         module.function(id).unwrap().insts().iter().filter(|inst| is_counted(&inst.op)).count()
@@ -187,8 +195,9 @@ fn count_jumps_of_explicit_frames(machine: Machine) {
     let check = |bytes: &[u8], what: &str| {
         let file = object::File::parse(bytes).unwrap();
         for (&id, &tail_calls) in &expected {
-            let code = decode_from_file(machine, &file, module.name(id), compiled[&id].code_size);
-            let case = format!("@{} in the {machine:?} {what}:\n{code}", module.name(id));
+            let name = format!("{}{}", if platform == Platform::WIN32 { "_" } else { "" }, module.name(id));
+            let code = decode_from_file(platform.machine, &file, &name, compiled[&id].code_size);
+            let case = format!("@{} in the {platform} {what}:\n{code}", module.name(id));
             assert_eq!(count_tail_jumps(&code), tail_calls, "the jumps of {case}");
             let calls = code.0.iter().filter(|instruction| matches!(instruction.flow, Flow::Call(_))).count();
             assert!(
@@ -200,23 +209,26 @@ fn count_jumps_of_explicit_frames(machine: Machine) {
     let object = write_object(&module, &target, Options::default()).unwrap();
     check(&object, "object");
 
-    let Some(toolchain) = Toolchain::new(machine) else { return };
-    let program = toolchain.path("frames");
+    let Some(toolchain) = Platform::ALL.contains(&platform).then(|| Toolchain::new(platform)).flatten()
+    else {
+        return;
+    };
+    let program = toolchain.program("frames");
     run(toolchain.c().arg(toolchain.write("frames.o", object)).arg("-o").arg(&program));
     check(&std::fs::read(program).unwrap(), "program");
 }
 
 #[test]
 fn explicit_frames_has_a_jump_for_each_tail_call_on_x86_64() {
-    count_jumps_of_explicit_frames(Machine::X86_64);
+    on_each_system(Machine::X86_64, count_jumps_of_explicit_frames);
 }
 
 #[test]
 fn explicit_frames_has_a_jump_for_each_tail_call_on_x86_32() {
-    count_jumps_of_explicit_frames(Machine::I686);
+    on_each_system(Machine::I686, count_jumps_of_explicit_frames);
 }
 
 #[test]
 fn explicit_frames_has_a_jump_for_each_tail_call_on_arm64() {
-    count_jumps_of_explicit_frames(Machine::Aarch64);
+    on_each_system(Machine::Aarch64, count_jumps_of_explicit_frames);
 }

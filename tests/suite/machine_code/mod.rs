@@ -13,7 +13,7 @@ use std::fmt;
 use springtail::ir::{FuncId, Module, Verifier};
 use springtail::{Options, Target};
 use springtail_codegen::{CompiledFunction, RelocationKind, RelocationTarget};
-use springtail_testkit::tools::Machine;
+use springtail_testkit::tools::{Machine, Platform};
 
 /// A register: the general ones by their encoding, with arm64's stack pointer as 31, then the vector ones.
 pub type Register = u8;
@@ -102,8 +102,9 @@ impl fmt::Display for Code {
     }
 }
 
-pub fn target(machine: Machine) -> Target {
-    machine.triple().parse().unwrap()
+pub fn target(platform: impl Into<Platform>) -> Target {
+    // There is no MinGW for arm64.
+    platform.into().triple().replace("aarch64-pc-windows-gnu", "aarch64-pc-windows-msvc").parse().unwrap()
 }
 
 /// Compiles each function of a module for any architecture.

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use springtail_testkit::tools::Machine;
+use springtail_testkit::tools::{Machine, Platform};
 
 use super::{Address, Code, FIRST_VECTOR, Flow, Operand, Register};
 
@@ -37,7 +37,7 @@ pub struct Exit {
     pub popped: i64,
 }
 
-/// The facts of an architecture's C convention.
+/// The facts of a platform's C convention.
 struct Convention {
     word: i64,
     stack: Register,
@@ -47,8 +47,13 @@ struct Convention {
 }
 
 impl Convention {
-    fn of(machine: Machine) -> Convention {
-        match machine {
+    fn of(platform: Platform) -> Convention {
+        match platform.machine {
+            Machine::X86_64 if platform.is_windows() => {
+                let preserved =
+                    [3, 5, 6, 7, 12, 13, 14, 15].into_iter().chain(FIRST_VECTOR + 6..FIRST_VECTOR + 16);
+                Convention { word: 8, stack: 4, link: None, preserved: preserved.collect() }
+            }
             Machine::X86_64 => {
                 Convention { word: 8, stack: 4, link: None, preserved: vec![3, 5, 12, 13, 14, 15] }
             }
@@ -69,8 +74,8 @@ struct State {
 }
 
 /// Every exit of a function without jump tables, or the first thing wrong with one.
-pub fn exits(machine: Machine, code: &Code) -> Result<Vec<Exit>, String> {
-    let convention = Convention::of(machine);
+pub fn exits(platform: impl Into<Platform>, code: &Code) -> Result<Vec<Exit>, String> {
+    let convention = Convention::of(platform.into());
     let mut state = State::default();
     state.registers.extend(convention.preserved.iter().map(|&register| (register, Word::Entry(register))));
     state.registers.insert(convention.stack, Word::Stack(0));

@@ -73,9 +73,21 @@ impl View<'_> {
             (Mnemonic::Push, _) => push(first),
             (_, Operand::Unknown) => return None,
             (Mnemonic::Pop, _) => pop(first),
+            (Mnemonic::Mov, Operand::Register(_))
+                if second == Operand::Unknown && self.relocated.is_some() =>
+            {
+                vec![(first, Operand::Address(self.address()))]
+            }
             (Mnemonic::Mov, _) => vec![(first, second)],
             (Mnemonic::Movss, _) if word == 4 => vec![(first, second)],
             (Mnemonic::Movsd, _) if word == 8 => vec![(first, second)],
+            (Mnemonic::Movups, _) => {
+                let lowest = |operand: &Operand| match operand {
+                    Operand::Memory(address, _) => Operand::Memory(address.clone(), word),
+                    register => register.clone(),
+                };
+                vec![(first.clone(), Operand::Unknown), (lowest(&first), lowest(&second))]
+            }
             (Mnemonic::Lea, _) => vec![(first, Operand::Address(self.address()))],
             (Mnemonic::Xchg, _) => {
                 vec![(scratch.clone(), first.clone()), (first, second.clone()), (second, scratch.clone())]

@@ -296,7 +296,8 @@ fn targets_are_parsed_or_refused() {
     for target in Target::all() {
         assert_eq!(target.to_string().parse::<Target>().unwrap(), target);
         let jit = Jit::for_target(Module::new(), &target, Options::default());
-        assert_eq!(jit.is_ok(), target == Target::host(), "{target}");
+        let kind = |target: Target| (target.arch(), target.system().is_windows());
+        assert_eq!(jit.is_ok(), kind(target) == kind(Target::host()), "{target}");
     }
     assert_eq!("i686-linux-gnu".parse::<Target>().unwrap().to_string(), "i686-unknown-linux-gnu");
     let refused =
@@ -308,7 +309,7 @@ fn targets_are_parsed_or_refused() {
         );
     }
 
-    let [x86, _, arm] = Target::all()[..] else { panic!("there are three targets") };
+    let [x86, _, arm, ..] = Target::all()[..] else { panic!("the Linux targets come first") };
     assert_eq!(Target::host().features().count(), 0);
     assert!(x86.with_feature("avx").unwrap().features().eq(["avx"]));
     assert!(x86.with_feature("neon").unwrap_err().to_string().ends_with("it has bmi, lzcnt, avx"));

@@ -4,11 +4,10 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use springtail::ir::{CallConv, Linkage, Module, Signature, Type};
-use springtail::{Options, Target};
 use springtail_testkit::tools::{Linker, Toolchain, run};
 
 use super::jit::{define_successor, empty_jit};
-use super::{Library, address, finalized, fixture, object, parse_file, project_file};
+use super::{Library, address, finalized, fixture, object, parse_file};
 
 type Enter = unsafe extern "C-unwind" fn(*const u8) -> i32;
 
@@ -73,26 +72,6 @@ fn a_panic_passes_through_linked_frames() {
     let library = Library::open(&path);
     // SAFETY: that is the type of `enter`, and the callback has the type that it calls.
     assert_panics_through(|| unsafe { library.get::<Enter>("enter")(panicker as *const u8) });
-}
-
-#[test]
-fn libgcc_unwinds_from_every_instruction() {
-    let Some(toolchain) = Toolchain::host() else { return };
-    let (stepper, program) = (toolchain.path("step.o"), toolchain.path("step"));
-    let mut compile = toolchain.c();
-    compile.args(["-O1", "-Wall", "-Wextra", "-Werror", "-I"]).arg(project_file("examples/collector"));
-    run(compile.arg("-c").arg(fixture("step.c")).arg("-o").arg(&stepper));
-
-    let module = frames();
-    let names: Vec<&str> = module.functions().map(|(id, _)| module.name(id)).collect();
-    for few_registers in [false, true] {
-        let mut options = Options::default();
-        options.few_registers = few_registers;
-        let frames =
-            toolchain.write("frames.o", springtail::write_object(&module, &Target::host(), options).unwrap());
-        run(toolchain.c().args([&stepper, &frames]).arg("-o").arg(&program));
-        assert_eq!(run(&mut toolchain.command(&program)), format!("1235 {}", names.join(" ")));
-    }
 }
 
 /// Each function is a batch of its own, and calls the one before. The runtime's own tests register 40,000
