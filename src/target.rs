@@ -9,7 +9,7 @@ use target_lexicon::{
     Aarch64Architecture, Architecture, Environment, OperatingSystem, Triple, X86_32Architecture,
 };
 
-use crate::ir::WordSize;
+use crate::ir::{CType, DataModel, Layout, WordSize};
 use crate::{Error, Options};
 
 /// An instruction set.
@@ -141,6 +141,29 @@ impl Target {
     /// The size of `word` and `ref`.
     pub fn word_size(&self) -> WordSize {
         self.machine().word_size()
+    }
+
+    /// What the layout of C's types depends on.
+    pub fn data_model(&self) -> DataModel {
+        let aligns_to_eight = (self.arch, self.system) != (Arch::X86_32, System::Linux);
+        DataModel { word: self.word_size(), aligns_to_eight }
+    }
+
+    /// The size and alignment of a C type, and the offsets of its fields.
+    ///
+    /// ```
+    /// use springtail::Target;
+    /// use springtail::ir::CType;
+    ///
+    /// # #[cfg(feature = "all-targets")] {
+    /// let pair = CType::structure([CType::I8, CType::F64])?;
+    /// assert_eq!("i686-unknown-linux-gnu".parse::<Target>()?.layout(&pair).offsets, [0, 4]);
+    /// assert_eq!("i686-pc-windows-gnu".parse::<Target>()?.layout(&pair).offsets, [0, 8]);
+    /// # }
+    /// # Ok::<(), springtail::Error>(())
+    /// ```
+    pub fn layout(&self, ty: &CType) -> Layout {
+        ty.layout(self.data_model())
     }
 
     /// A compiler of single functions, for tools that want machine code without linking it.

@@ -1,7 +1,7 @@
 //! The frame of a `c` or `tail` function, which has one shape on every target.
 //!
 //! ```text
-//!            | stack arguments      |  a `tail` function pops them
+//!            | stack arguments      |  a `tail` or `stdcall` function pops them
 //!   16n ---> +----------------------+
 //!            | return address       |
 //!   fp ----> | caller's fp          |
@@ -12,9 +12,9 @@
 //!   sp ----> +----------------------+  a multiple of 16, and fixed throughout the body
 //! ```
 
-use springtail_ir::{CallConv, Slot};
+use springtail_ir::Slot;
 
-use crate::select::Selection;
+use crate::select::{Selection, SlotPlace};
 use crate::{Machine, RegClass, RegSet};
 
 /// A laid-out frame.
@@ -32,12 +32,17 @@ pub struct Frame {
     pub size: u32,
     /// The bytes of stack arguments that the function pops.
     pub popped_bytes: u32,
+    /// The size of the stack arguments, if the prologue must align the stack: C may not have, and a slot or a
+    /// callee relies on it.
+    pub realigns_with: Option<u32>,
     slots: Vec<i32>,
 }
 
 impl Frame {
     /// The greatest size of a frame, and of a function's stack arguments.
     pub const MAX_SIZE: u32 = 1 << 30;
+    /// The most bytes of stack arguments that a function pops.
+    pub const MAX_POPPED: u32 = u16::MAX as u32;
 
     /// The offset of a stack slot from the frame pointer.
     #[inline]
@@ -98,22 +103,37 @@ impl FrameBuilder {
     pub fn finish(
         mut self,
         machine: &Machine,
-        conv: CallConv,
         selection: &Selection,
         frame: &mut Frame,
     ) -> Result<(), String> {
         frame.slots.clear();
-        frame.slots.extend(selection.slots.iter().map(|slot| self.reserve(slot.size, slot.align)));
+        frame.slots.extend(selection.slots.iter().map(|slot| match slot.place {
+            SlotPlace::Local => self.reserve(slot.size, slot.align),
+            SlotPlace::Incoming(offset) => self.incoming(offset),
+            SlotPlace::Outgoing => 0,
+        }));
         let uses_stack = self.depth > 0 || selection.incoming_bytes > 0 || selection.outgoing_bytes > 0;
         frame.exists =
             uses_stack || selection.makes_calls || !frame.slots.is_empty() || !machine.frameless_leaves;
-        self.reserve(selection.outgoing_bytes.into(), 16);
+        let bottom = self.reserve(selection.outgoing_bytes.into(), 16);
+        for (offset, slot) in frame.slots.iter_mut().zip(&selection.slots) {
+            if let SlotPlace::Outgoing = slot.place {
+                *offset = bottom;
+            }
+        }
         let largest = self.depth.max(selection.incoming_bytes.into());
         if largest > Frame::MAX_SIZE.into() {
             return Err(format!("the frame takes {largest} bytes, and the limit is {}", Frame::MAX_SIZE));
         }
+        let (popped, most) = (selection.popped_bytes, Frame::MAX_POPPED);
+        if popped > most {
+            return Err(format!("the function pops {popped} bytes of arguments, and the limit is {most}"));
+        }
         (frame.saved, frame.saved_bytes, frame.size) = (self.saved, self.saved_bytes, self.depth as u32);
-        frame.popped_bytes = if conv == CallConv::Tail { selection.incoming_bytes } else { 0 };
+        frame.popped_bytes = popped;
+        let needs_alignment = selection.makes_calls || !frame.slots.is_empty();
+        frame.realigns_with =
+            (selection.may_be_misaligned && needs_alignment).then_some(selection.incoming_bytes);
         Ok(())
     }
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod allocate;
+mod c_abi;
 mod cfg;
 mod emit;
 mod frame;
@@ -17,6 +18,7 @@ mod product;
 mod select;
 mod thread;
 
+pub use c_abi::{CAbi, Passing, Pieces, Purpose, ResultAddress, Shortage};
 pub use emit::{CaseTest, Code, Emit, Label, Operands, Place, Source, Spans};
 pub use frame::Frame;
 pub use machine::{Convention, Machine, Reg, RegClass, RegSet, Rep, System};

@@ -4,6 +4,8 @@ use std::ops::{BitAnd, BitOr, BitOrAssign, Sub, SubAssign};
 
 use springtail_ir::{CallConv, Type, WordSize};
 
+use crate::CAbi;
+
 /// How a value is held. `word` and `ref` become the integer of their size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rep {
@@ -26,6 +28,17 @@ impl Rep {
             (Type::I64, _) | (Type::Word | Type::Ref | Type::StackPtr, WordSize::Bits64) => Rep::I64,
             (Type::F32, _) => Rep::F32,
             (Type::F64, _) => Rep::F64,
+        }
+    }
+
+    /// A type that is held in this way on every target.
+    #[inline]
+    pub fn value_type(self) -> Type {
+        match self {
+            Rep::I32 => Type::I32,
+            Rep::I64 => Type::I64,
+            Rep::F32 => Type::F32,
+            Rep::F64 => Type::F64,
         }
     }
 
@@ -272,6 +285,8 @@ pub struct Machine {
     pub float_scratch: Reg,
     /// The `c` convention.
     pub c: Convention,
+    /// The rest of it.
+    pub c_abi: CAbi,
     /// The `tail` convention.
     pub tail: Convention,
     /// The area of saved registers is rounded up to a multiple of this many bytes.
@@ -287,7 +302,7 @@ impl Machine {
     #[inline]
     pub fn convention(&self, conv: CallConv) -> &Convention {
         match conv {
-            CallConv::C => &self.c,
+            CallConv::C | CallConv::Stdcall => &self.c,
             CallConv::Tail | CallConv::Guest => &self.tail,
         }
     }

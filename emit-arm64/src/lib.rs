@@ -16,6 +16,7 @@
 
 #[macro_use]
 mod encode;
+mod c_abi;
 mod driver;
 mod emit;
 mod form;

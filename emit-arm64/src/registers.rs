@@ -2,8 +2,8 @@
 //!
 //! | Registers | Use |
 //! | --- | --- |
-//! | x0 to x7, v0 to v7 | Arguments. `c` returns in the first of each, and `tail` in all that take arguments. |
-//! | x8 to x11 | More `tail` arguments. |
+//! | x0 to x7, v0 to v7 | Arguments. `c` returns in x0, x1 and v0 to v3, and `tail` in all that take arguments. |
+//! | x8 to x11 | More `tail` arguments. x8 holds the address for a `c` result in memory. |
 //! | x12 to x15, v16 to v30 | Values. x15 holds the target of an indirect call. |
 //! | x16, x17, v31 | Scratch. |
 //! | x18 | The platform's: never read or written. |
@@ -12,6 +12,8 @@
 
 use springtail_codegen::{Convention, Machine, Reg, RegClass, RegSet, System};
 use springtail_ir::WordSize;
+
+use crate::c_abi;
 
 /// The scratch register for a value or an address.
 pub const SCRATCH: u8 = 16;
@@ -41,10 +43,11 @@ const LINUX: Machine = Machine {
         arguments: [INTS.split_at(8).0, FLOATS],
         is_positional: false,
         shadow_bytes: 0,
-        results: [&[Reg::int(0)], &[Reg::float(0)]],
+        results: [INTS.split_at(2).0, FLOATS.split_at(4).0],
         preserved: PRESERVED,
         callee: Reg::int(CALLEE),
     },
+    c_abi: c_abi::AAPCS64,
     tail: Convention {
         arguments: [INTS, FLOATS],
         is_positional: false,
@@ -61,8 +64,8 @@ const LINUX: Machine = Machine {
 pub fn machine(system: System) -> &'static Machine {
     match system {
         System::Linux => &LINUX,
-        System::WindowsGnu => &Machine { system: System::WindowsGnu, ..LINUX },
-        System::WindowsMsvc => &Machine { system: System::WindowsMsvc, ..LINUX },
+        System::WindowsGnu => &Machine { system: System::WindowsGnu, c_abi: c_abi::WINDOWS, ..LINUX },
+        System::WindowsMsvc => &Machine { system: System::WindowsMsvc, c_abi: c_abi::WINDOWS, ..LINUX },
     }
 }
 

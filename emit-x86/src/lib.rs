@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod c_abi;
 mod emit;
 mod encode;
 mod form;

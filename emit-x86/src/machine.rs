@@ -3,6 +3,8 @@
 use springtail_codegen::{Convention, Machine, Reg, RegClass, RegSet, System};
 use springtail_ir::WordSize;
 
+use crate::c_abi;
+
 pub const RAX: Reg = Reg::int(0);
 pub const RCX: Reg = Reg::int(1);
 pub const RDX: Reg = Reg::int(2);
@@ -40,10 +42,11 @@ const LINUX_64: Machine = Machine {
         arguments: [&[RDI, RSI, RDX, RCX, R8, R9], XMM_0_TO_7],
         is_positional: false,
         shadow_bytes: 0,
-        results: [&[RAX], &[xmm(0)]],
+        results: [&[RAX, RDX], &[xmm(0), xmm(1)]],
         preserved: PRESERVED_64,
         callee: R11,
     },
+    c_abi: c_abi::SYSTEM_V_64,
     tail: Convention {
         arguments: [&[RDI, RSI, RDX, RCX, R8, R9, RAX, R10], XMM_0_TO_7],
         is_positional: false,
@@ -71,6 +74,7 @@ const LINUX_32: Machine = Machine {
         preserved: PRESERVED_32,
         callee: RCX,
     },
+    c_abi: c_abi::SYSTEM_V_32,
     tail: Convention {
         arguments: [&[RAX, RDX], XMM_0_TO_3],
         is_positional: false,
@@ -103,6 +107,7 @@ const WINDOWS_64: Machine = Machine {
         preserved: PRESERVED_WINDOWS_64,
         callee: R11,
     },
+    c_abi: c_abi::WIN64,
     tail: Convention {
         arguments: [&[RCX, RDX, R8, R9, RAX, R10], XMM_0_TO_4],
         is_positional: false,
@@ -117,13 +122,15 @@ const WINDOWS_64: Machine = Machine {
 };
 
 /// `cdecl`, which passes scalars as System V does.
-const WINDOWS_32: Machine = Machine { system: System::WindowsGnu, ..LINUX_32 };
+const WINDOWS_32: Machine = Machine { system: System::WindowsGnu, c_abi: c_abi::WIN32_GNU, ..LINUX_32 };
 
 pub fn machine(word: WordSize, system: System) -> &'static Machine {
     match (word, system) {
         (WordSize::Bits32, System::Linux) => &LINUX_32,
         (WordSize::Bits32, System::WindowsGnu) => &WINDOWS_32,
-        (WordSize::Bits32, System::WindowsMsvc) => &Machine { system: System::WindowsMsvc, ..WINDOWS_32 },
+        (WordSize::Bits32, System::WindowsMsvc) => {
+            &Machine { system: System::WindowsMsvc, c_abi: c_abi::WIN32_MSVC, ..WINDOWS_32 }
+        }
         (WordSize::Bits64, System::Linux) => &LINUX_64,
         (WordSize::Bits64, System::WindowsGnu) => &WINDOWS_64,
         (WordSize::Bits64, System::WindowsMsvc) => &Machine { system: System::WindowsMsvc, ..WINDOWS_64 },

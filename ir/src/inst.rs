@@ -268,6 +268,14 @@ pub struct Access {
     pub alias: u8,
 }
 
+impl Access {
+    /// An access of a whole value at an offset, with no marks.
+    #[inline]
+    pub fn at(offset: impl Into<Offset>) -> Access {
+        Access { offset: offset.into(), ..Access::default() }
+    }
+}
+
 /// What an address's index is multiplied by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Scale {
@@ -328,6 +336,12 @@ impl Narrow {
     #[inline]
     pub fn bytes(self) -> u32 {
         1 << (self as u32 / 2)
+    }
+
+    /// The unsigned one of this size, if there is one.
+    #[inline]
+    pub fn unsigned(bytes: u32) -> Option<Narrow> {
+        [Narrow::U8, Narrow::U16, Narrow::U32].into_iter().find(|narrow| narrow.bytes() == bytes)
     }
 
     /// Whether a load extends the sign.

@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod c_signature;
+mod c_type;
 mod data;
 pub mod draft;
 mod entity;
@@ -25,6 +27,8 @@ mod types;
 mod verify;
 
 pub use builder::{Address, FunctionBuilder};
+pub use c_signature::CTypes;
+pub use c_type::{Aggregate, AggregateKind, CType, DataModel, Layout};
 pub use data::{Data, DataImage, DataItem, DataRelocation};
 pub use entity::{
     Block, DataId, Edge, FileId, FuncId, Groups, List, Run, SigId, Slot, Symbol, Value, Variable,

@@ -1,6 +1,9 @@
 //! Value types, sizes and signatures.
 
 use std::fmt;
+use std::sync::Arc;
+
+use crate::CTypes;
 
 /// The type of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -172,6 +175,9 @@ impl From<i32> for Offset {
 pub enum CallConv {
     /// The platform's C convention: at most one result, and no tail calls.
     C,
+    /// The convention of the Win32 API, in which the callee pops its arguments. On any target but 32-bit
+    /// Windows it is `c`.
+    Stdcall,
     /// Guaranteed tail calls and many results, on the native stack.
     Tail,
     /// Guaranteed tail calls, many results, handlers and polls, on the movable stack of a process.
@@ -180,15 +186,22 @@ pub enum CallConv {
 
 impl CallConv {
     /// Every convention.
-    pub const ALL: &[CallConv] = &[CallConv::C, CallConv::Tail, CallConv::Guest];
+    pub const ALL: &[CallConv] = &[CallConv::C, CallConv::Stdcall, CallConv::Tail, CallConv::Guest];
 
     /// The name in the text form.
     pub fn name(self) -> &'static str {
         match self {
             CallConv::C => "c",
+            CallConv::Stdcall => "stdcall",
             CallConv::Tail => "tail",
             CallConv::Guest => "guest",
         }
+    }
+
+    /// Whether this is `c` or `stdcall`.
+    #[inline]
+    pub fn is_c(self) -> bool {
+        matches!(self, CallConv::C | CallConv::Stdcall)
     }
 
     /// The type of a stack slot's address in a function of this convention.
@@ -220,13 +233,14 @@ pub struct Signature {
     /// The `c` callee may wait for long, so other threads may collect while `guest` code calls it. It means
     /// nothing to any other caller.
     pub blocking: bool,
+    pub(crate) c_types: Option<Arc<CTypes>>,
 }
 
 impl Signature {
     /// The most parameters, and the most results, of a `tail` or `guest` signature.
     pub const MAX_TAIL_ARITY: usize = 255;
 
-    /// A signature with no marks.
+    /// A signature with no marks. [`Signature::from_c`] makes one with structs, unions or narrow integers.
     pub fn new(conv: CallConv, params: &[Type], results: &[Type]) -> Signature {
         Signature {
             conv,
@@ -237,6 +251,7 @@ impl Signature {
             preserve_all: false,
             noreturn: false,
             blocking: false,
+            c_types: None,
         }
     }
 
@@ -270,17 +285,18 @@ impl Signature {
         let most = Self::MAX_TAIL_ARITY;
         let mentions = |ty| self.params.contains(&ty) || self.results.contains(&ty);
         match self.conv {
-            CallConv::C if self.results.len() > 1 => {
-                Some("a `c` signature has at most one result; `tail` allows several".into())
-            }
-            CallConv::Tail | CallConv::Guest if self.variadic => {
+            CallConv::C | CallConv::Stdcall if self.results.len() > 1 => Some(format!(
+                "a `{}` signature has at most one result; `tail` allows several",
+                self.conv.name()
+            )),
+            CallConv::Stdcall | CallConv::Tail | CallConv::Guest if self.variadic => {
                 Some("only a `c` signature can be variadic".into())
             }
             CallConv::Tail | CallConv::Guest if self.params.len() > most || self.results.len() > most => {
                 let conv = self.conv.name();
                 Some(format!("a `{conv}` signature has at most {most} parameters and {most} results"))
             }
-            CallConv::C | CallConv::Tail if mentions(Type::StackPtr) => Some(
+            CallConv::C | CallConv::Stdcall | CallConv::Tail if mentions(Type::StackPtr) => Some(
                 "only a `guest` signature can have a `stackptr`; a `nogc` callee takes one for a `word`"
                     .into(),
             ),
@@ -293,14 +309,14 @@ impl Signature {
             CallConv::Tail | CallConv::Guest if self.blocking => {
                 Some("only a `c` signature can be `blocking`".into())
             }
-            CallConv::C if self.blocking && self.nogc => {
+            _ if self.blocking && self.nogc => {
                 Some("a `blocking` call lets other threads collect, so it cannot be `nogc` too".into())
             }
-            CallConv::C if self.blocking && mentions(Type::Ref) => Some(
+            _ if self.blocking && mentions(Type::Ref) => Some(
                 "objects may move during a `blocking` call, so it takes and gives no `ref`; pass a copy"
                     .into(),
             ),
-            _ => None,
+            _ => self.c_types()?.fault(self).map(String::from),
         }
     }
 }

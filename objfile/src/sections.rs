@@ -1,5 +1,6 @@
 //! The part of an object that is the same in every format: where code and data go, and their symbols.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use object::write::{Object, Relocation, SectionId, StandardSection, Symbol, SymbolId, SymbolSection};
@@ -110,7 +111,22 @@ impl<'a> Sections<'a> {
             _ => SymbolScope::Compilation,
         };
         self.symbols[symbol.index()] =
-            Some(self.add_symbol(self.module.name(symbol), kind, scope, Some(place), size));
+            Some(self.add_symbol(&self.linker_name(symbol), kind, scope, Some(place), size));
+    }
+
+    /// The name of `symbol` in the object. On 32-bit Windows, that of a `stdcall` function ends in the size of
+    /// its parameters.
+    fn linker_name(&self, symbol: ir::Symbol) -> Cow<'a, str> {
+        let is_win32 =
+            (self.object.format(), self.object.architecture()) == (BinaryFormat::Coff, Architecture::I386);
+        let name = self.module.name(symbol);
+        match self.module.as_function(symbol).map(|(_, signature)| self.module.signature(signature)) {
+            Some(signature) if is_win32 && signature.conv == ir::CallConv::Stdcall => {
+                let model = ir::DataModel::natural(ir::WordSize::Bits32);
+                format!("{name}@{}", signature.parameter_bytes(model)).into()
+            }
+            _ => name.into(),
+        }
     }
 
     pub fn add_symbol(
@@ -143,7 +159,7 @@ impl<'a> Sections<'a> {
             ir::SymbolKind::Function(..) => SymbolKind::Text,
             ir::SymbolKind::Data(_) => SymbolKind::Data,
         };
-        let id = self.add_symbol(&declaration.name, kind, SymbolScope::Dynamic, None, 0);
+        let id = self.add_symbol(&self.linker_name(symbol), kind, SymbolScope::Dynamic, None, 0);
         *self.symbols[symbol.index()].insert(id)
     }
 

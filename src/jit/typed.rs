@@ -1,16 +1,16 @@
 //! The Rust types of `c` functions, so that a look-up can be checked against the signature.
 
-use crate::ir::{CallConv, Signature, Type};
+use crate::ir::{CType, CallConv, Signature, Type};
 
 mod sealed {
-    use crate::ir::{Signature, Type};
+    use crate::ir::{CType, Signature};
 
     pub trait Value {
-        fn matches(ty: Type) -> bool;
+        fn matches(ty: &CType) -> bool;
     }
 
     pub trait Results {
-        fn matches(types: &[Type]) -> bool;
+        fn matches(result: Option<&CType>) -> bool;
     }
 
     pub trait Function {
@@ -19,28 +19,33 @@ mod sealed {
 }
 
 /// A Rust type for an IR value: `i32` or `u32`, `i64` or `u64`, `f32`, `f64`, and for a `word` or `ref`
-/// `usize`, `isize` or a raw pointer.
+/// `usize`, `isize` or a raw pointer. A narrow integer is `i8`, `u8`, `i16` or `u16`. A struct or union has
+/// none: call such a function through [`Jit::invoke`](crate::Jit::invoke), or cast its address.
 pub trait CValue: sealed::Value {}
 
 /// What a `c` function returns: a [`CValue`] or `()`.
 pub trait CResult: sealed::Results {}
 
 /// An `unsafe extern "C" fn` of up to sixteen [`CValue`]s. Use `"C-unwind"` if a panic or an exception may
-/// pass through the function.
+/// pass through the function, and `"system"` or `"system-unwind"` for a `stdcall` function.
 pub trait CFunction: sealed::Function + Copy {}
 
 macro_rules! values {
-    ($($(<$pointee:ident>)? ($rust:ty) => $types:pat,)*) => {$(
+    ($($(<$pointee:ident>)? ($rust:ty) => $($types:path)|*,)*) => {$(
         impl$(<$pointee>)? CValue for $rust {}
         impl$(<$pointee>)? sealed::Value for $rust {
-            fn matches(ty: Type) -> bool {
-                matches!(ty, $types)
+            fn matches(ty: &CType) -> bool {
+                [$($types),*].iter().any(|other| *ty == CType::from(other.clone()))
             }
         }
     )*};
 }
 
 values! {
+    (i8) => CType::I8,
+    (u8) => CType::U8,
+    (i16) => CType::I16,
+    (u16) => CType::U16,
     (i32) => Type::I32,
     (u32) => Type::I32,
     (i64) => Type::I64,
@@ -55,38 +60,46 @@ values! {
 
 impl CResult for () {}
 impl sealed::Results for () {
-    fn matches(types: &[Type]) -> bool {
-        types.is_empty()
+    fn matches(result: Option<&CType>) -> bool {
+        result.is_none()
     }
 }
 
 impl<T: CValue> CResult for T {}
 impl<T: CValue> sealed::Results for T {
-    fn matches(types: &[Type]) -> bool {
-        matches!(*types, [ty] if <T as sealed::Value>::matches(ty))
+    fn matches(result: Option<&CType>) -> bool {
+        result.is_some_and(<T as sealed::Value>::matches)
     }
 }
 
-fn signature_matches<R: CResult>(signature: &Signature, params: &[fn(Type) -> bool]) -> bool {
-    signature.conv == CallConv::C
+fn signature_matches<R: CResult>(
+    signature: &Signature,
+    conv: CallConv,
+    params: &[fn(&CType) -> bool],
+) -> bool {
+    let types = signature.to_c_types();
+    let stdcall_is_c = !cfg!(all(windows, target_arch = "x86"));
+    (signature.conv == conv || signature.conv.is_c() && stdcall_is_c)
         && !signature.variadic
-        && R::matches(&signature.results)
-        && params.len() == signature.params.len()
-        && params.iter().zip(&signature.params).all(|(matches, &ty)| matches(ty))
+        && R::matches(types.result.as_ref())
+        && params.len() == types.params.len()
+        && params.iter().zip(&types.params).all(|(matches, ty)| matches(ty))
 }
 
 macro_rules! functions {
-    (@with $abi:literal $($param:ident)*) => {
+    (@with $abi:literal $conv:ident: $($param:ident)*) => {
         impl<R: CResult, $($param: CValue),*> CFunction for unsafe extern $abi fn($($param),*) -> R {}
         impl<R: CResult, $($param: CValue),*> sealed::Function for unsafe extern $abi fn($($param),*) -> R {
             fn matches(signature: &Signature) -> bool {
-                signature_matches::<R>(signature, &[$(<$param as sealed::Value>::matches),*])
+                signature_matches::<R>(signature, CallConv::$conv, &[$(<$param as sealed::Value>::matches),*])
             }
         }
     };
     ($($first:ident $($rest:ident)*)?) => {
-        functions!(@with "C" $($first $($rest)*)?);
-        functions!(@with "C-unwind" $($first $($rest)*)?);
+        functions!(@with "C" C: $($first $($rest)*)?);
+        functions!(@with "C-unwind" C: $($first $($rest)*)?);
+        functions!(@with "system" Stdcall: $($first $($rest)*)?);
+        functions!(@with "system-unwind" Stdcall: $($first $($rest)*)?);
         $(functions!($($rest)*);)?
     };
 }

@@ -2,4 +2,5 @@
 
 pub mod programs;
 pub mod random;
+pub mod signatures;
 pub mod tools;

@@ -1,6 +1,8 @@
 //! The tests of the whole product, as one program so that it links once.
 
 mod arm64;
+#[cfg(unix)]
+mod c_abi;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod c_library_only;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

@@ -104,7 +104,7 @@ impl Allocator {
         for &block in &cfg.order {
             resolver.resolve_block(block);
         }
-        resolver.frame.finish(machine, conv, selection, &mut self.allocation.frame)
+        resolver.frame.finish(machine, selection, &mut self.allocation.frame)
     }
 }
 

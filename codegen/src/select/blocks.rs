@@ -2,7 +2,7 @@
 //!
 //! A pointer derived from a `ref` exists here only between nodes with no safepoint among them.
 
-use springtail_ir::{Access, BinaryOp, Inst, Narrow, Offset, Op, Type, Value};
+use springtail_ir::{Access, BinaryOp, Inst, Narrow, Op, Type, Value};
 
 use super::{Select, Selector};
 use crate::LibraryCall;
@@ -39,23 +39,25 @@ impl<T: Select> Selector<'_, T> {
         }
     }
 
-    fn derive(&mut self, base: Value, offset: Value) -> Value {
+    pub(super) fn derive(&mut self, base: Value, offset: Value) -> Value {
         match self.number(offset) {
             Some(0) => base,
             _ => self.lower(Inst::new(Op::Binary(BinaryOp::Add), Some(Type::Word), [base, offset])),
         }
     }
 
-    /// Accesses of one size that cover `length` bytes. The last may overlap the one before.
+    /// The accesses that stand in for a call, if `length` is small and known.
     fn pieces(&self, length: Value) -> Option<impl Iterator<Item = Access> + Clone + use<T>> {
         let word = self.word().bytes();
         let length = u32::try_from(self.number(length)?).ok().filter(|&n| n <= MOST_PIECES as u32 * word)?;
-        let size = 1 << length.clamp(1, word).ilog2();
-        let narrow =
-            [Narrow::U8, Narrow::U16, Narrow::U32].into_iter().find(|n| n.bytes() == size && size < word);
-        Some((0..length.div_ceil(size)).map(move |piece| {
-            let offset = Offset::bytes((piece * size).min(length - size) as i32);
-            Access { offset, narrow, ..Access::default() }
-        }))
+        let (size, offsets) = self.covering(length);
+        let narrow = Narrow::unsigned(size).filter(|_| size < word);
+        Some(offsets.map(move |offset| Access { narrow, ..Access::at(offset as i32) }))
+    }
+
+    /// The size and the offsets of accesses that cover `length` bytes. The last may overlap the one before.
+    pub(super) fn covering(&self, length: u32) -> (u32, impl Iterator<Item = u32> + Clone + use<T>) {
+        let size = 1 << length.clamp(1, self.word().bytes()).ilog2();
+        (size, (0..length.div_ceil(size)).map(move |piece| (piece * size).min(length - size)))
     }
 }

@@ -5,7 +5,7 @@
 //! The walk goes backwards, so it meets every use of a value before the definition. When a target folds a
 //! compare into a branch, or a load into an add, the folded value is simply never asked for in a register,
 //! and the walk passes over it. Calls, returns and block operations are the same on every target, and are
-//! selected here (`calls.rs`, `blocks.rs`).
+//! selected here (`calls/`, `blocks.rs`).
 
 mod blocks;
 mod calls;
@@ -16,7 +16,7 @@ use springtail_ir::{Block, Function, Inst, Linkage, Module, Op, Signature, Slot,
 
 pub use node::{CallSite, Operand, SymbolRef};
 pub(crate) use node::{
-    Constant, Location, NextUse, Node, NodeKind, Role, Selection, SlotShape, ValueInfo, widen,
+    Constant, Location, NextUse, Node, NodeKind, Role, Selection, SlotPlace, SlotShape, ValueInfo, widen,
 };
 use usage::Usage;
 
@@ -47,15 +47,13 @@ pub(crate) struct Selected<Form> {
     /// The function's instructions, simplified for the target's word size, then those that selection made.
     insts: Vec<Inst>,
     usage: Vec<Usage>,
-    /// Each `i32` that C has just delivered, with the `i64` that stands for its register.
-    unclean: Vec<(Value, Value)>,
-    arguments: Vec<Value>,
+    calls: calls::Scratch,
 }
 
 impl<Form> Default for Selected<Form> {
     fn default() -> Self {
-        let (forms, insts, usage, unclean) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        Selected { selection: Selection::default(), forms, insts, usage, unclean, arguments: Vec::new() }
+        let (forms, insts, usage) = (Vec::new(), Vec::new(), Vec::new());
+        Selected { selection: Selection::default(), forms, insts, usage, calls: calls::Scratch::default() }
     }
 }
 
@@ -98,10 +96,9 @@ pub struct Selector<'a, T: Select> {
     /// The registers that operands of the open node are fixed to.
     fixed: RegSet,
     exit_record: Option<Slot>,
-    /// Where callees put the results that find no register.
-    result_area: Option<Slot>,
-    /// The hidden parameter that says where such results of this function go.
-    result_pointer: Option<Value>,
+    /// For the results that find no register, and the copies that calls pass by reference.
+    call_area: Option<Slot>,
+    own: calls::Own,
 }
 
 impl<'a, T: Select> Selector<'a, T> {
@@ -126,13 +123,13 @@ impl<'a, T: Select> Selector<'a, T> {
             first_operand: 0,
             fixed: RegSet::EMPTY,
             exit_record: None,
-            result_area: None,
-            result_pointer: None,
+            call_area: None,
+            own: calls::Own::default(),
         };
         selector.reset();
         selector.copy_instructions();
         selector.count_uses(cfg);
-        selector.measure_signature();
+        selector.place_parameters();
         for &block in cfg.order.iter().rev() {
             selector.select_block(block);
         }
@@ -153,6 +150,7 @@ impl<'a, T: Select> Selector<'a, T> {
         selection.slots.extend(self.function.slots().iter().map(|slot| SlotShape {
             size: slot.size.resolve(self.machine.word) as u64,
             align: slot.align.max(self.machine.word.bytes()),
+            place: SlotPlace::Local,
         }));
         refill(&mut selection.block_nodes, self.function.blocks().len(), 0..0);
         refill(&mut selection.edge_bindings, self.function.edges().len(), 0..0);
@@ -361,7 +359,11 @@ impl<'a, T: Select> Selector<'a, T> {
     }
 
     fn make_slot(&mut self, size: u32) -> Slot {
-        self.state.selection.slots.push(SlotShape { size: size.into(), align: 8 });
+        self.add_slot(SlotShape { size: size.into(), align: 8, place: SlotPlace::Local })
+    }
+
+    fn add_slot(&mut self, shape: SlotShape) -> Slot {
+        self.state.selection.slots.push(shape);
         Slot::new(self.state.selection.slots.len() - 1)
     }
 

@@ -178,8 +178,10 @@ pub struct CallSite {
     pub target: Option<SymbolRef>,
     /// The callee's convention.
     pub conv: CallConv,
-    /// The size of the stack arguments, a multiple of 16. A `tail` callee pops them.
+    /// The size of the stack arguments, a multiple of 16.
     pub stack_bytes: u32,
+    /// How many of those bytes the callee of a call pops.
+    pub popped_bytes: u32,
     /// For a variadic callee, a bit for each float register that holds an argument, by its number.
     pub variadic_floats: Option<u8>,
     /// The first result.
@@ -242,11 +244,22 @@ pub struct ValueInfo {
     pub block: Block,
 }
 
-/// A stack slot's size and alignment in bytes.
+/// A stack slot's size and alignment in bytes, and where it lies.
 #[derive(Clone, Copy, Debug)]
 pub struct SlotShape {
     pub size: u64,
     pub align: u32,
+    pub place: SlotPlace,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum SlotPlace {
+    /// Wherever the frame has room.
+    Local,
+    /// At this offset among the function's stack arguments.
+    Incoming(u32),
+    /// At the stack pointer, where [`Location::Outgoing`] counts from.
+    Outgoing,
 }
 
 /// The selected function. Its values and slots are the IR's, followed by any that selection made.
@@ -262,7 +275,11 @@ pub struct Selection {
     pub slots: Vec<SlotShape>,
     /// The size of this function's stack arguments, a multiple of 16.
     pub incoming_bytes: u32,
+    /// How many of those bytes it pops.
+    pub popped_bytes: u32,
     pub outgoing_bytes: u32,
+    /// Whether a caller may leave the stack aligned only to a word.
+    pub may_be_misaligned: bool,
     pub makes_calls: bool,
     pub has_roots: bool,
     pub(super) block_nodes: Vec<Range<u32>>,

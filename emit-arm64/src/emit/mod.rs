@@ -112,9 +112,7 @@ impl Emit for Arm64 {
             None => asm!(code; bl 0),
         }
         code.bind(returned);
-        if site.conv == CallConv::Tail {
-            frame::move_stack(code, -(site.stack_bytes as i32));
-        }
+        frame::move_stack(code, -(site.popped_bytes as i32));
     }
 
     fn tail_call(&mut self, code: &mut Code, site: &CallSite) {

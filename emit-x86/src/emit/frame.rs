@@ -76,10 +76,8 @@ impl Assembler<'_> {
         (self.code.frame.saved & RegClass::Int.registers()).len() as u32 * self.machine.word.bytes()
     }
 
-    pub(super) fn prologue(&mut self) {
-        if !self.code.frame.exists {
-            return;
-        }
+    /// Saves the frame pointer and sets the new one.
+    fn link(&mut self) {
         dynasm!(self.code ; .arch x64 ; push rbp);
         self.note_cfa(RSP, 2);
         self.note_saved(RBP, 0);
@@ -88,6 +86,39 @@ impl Assembler<'_> {
             false => dynasm!(self.code ; .arch x86 ; mov ebp, esp),
         }
         self.note_cfa(RBP, 2);
+    }
+
+    /// If C has left the stack misaligned, copies the `bytes` of arguments to an aligned place and calls the
+    /// rest of the function from there. So every frame proper has one shape. Only 32-bit code needs this.
+    fn realign(&mut self, bytes: u32) {
+        dynasm!(self.code ; .arch x86 ; lea eax, [esp + 4] ; test al, 15);
+        self.unless(Cc::EQUAL, |assembler| {
+            assembler.link();
+            dynasm!(assembler.code ; .arch x86 ; and esp, BYTE -16);
+            if bytes > 0 {
+                let again = assembler.code.label();
+                dynasm!(assembler.code ; .arch x86 ; mov ecx, (bytes / 4) as i32);
+                assembler.code.bind(again);
+                dynasm!(assembler.code ; .arch x86 ; push DWORD [ebp + ecx * 4 + 4] ; dec ecx);
+                assembler.jump_if(Cc::NOT_EQUAL, again);
+            }
+            // The call goes past the `leave` and the `ret`.
+            let exit_bytes = if assembler.code.frame.popped_bytes == 0 { 2 } else { 4 };
+            dynasm!(assembler.code ; .arch x86 ; call DWORD exit_bytes ; leave);
+            assembler.note_cfa(RSP, 1);
+            assembler.note_restored(RBP);
+            assembler.return_and_pop();
+        });
+    }
+
+    pub(super) fn prologue(&mut self) {
+        if !self.code.frame.exists {
+            return;
+        }
+        if let Some(bytes) = self.code.frame.realigns_with {
+            self.realign(bytes);
+        }
+        self.link();
         for (reg, offset) in self.saves(RegClass::Int) {
             self.code.short(Size::Dword, PUSH, reg);
             self.note_saved(reg, offset);
@@ -182,7 +213,7 @@ impl Assembler<'_> {
 
     /// Whether a result of `conv` travels on the x87 stack.
     fn x87_result(&self, conv: CallConv, result: Option<Rep>) -> Option<Rep> {
-        result.filter(|rep| rep.is_float() && conv == CallConv::C && !self.is_64())
+        result.filter(|rep| rep.is_float() && conv.is_c() && !self.is_64())
     }
 
     pub(super) fn ret(&mut self, conv: CallConv, result: Option<Rep>) {
@@ -195,10 +226,14 @@ impl Assembler<'_> {
             }
             self.adjust_stack(Alu::Add, 8);
         }
-        self.exit(Self::epilogue, |assembler| match assembler.code.frame.popped_bytes {
-            0 => dynasm!(assembler.code ; .arch x64 ; ret),
-            bytes => dynasm!(assembler.code ; .arch x64 ; ret bytes as i16),
-        });
+        self.exit(Self::epilogue, Self::return_and_pop);
+    }
+
+    fn return_and_pop(&mut self) {
+        match self.code.frame.popped_bytes {
+            0 => dynasm!(self.code ; .arch x64 ; ret),
+            bytes => dynasm!(self.code ; .arch x64 ; ret bytes as i16),
+        }
     }
 
     /// Where the callee's address is, unless the call is direct.
@@ -247,9 +282,7 @@ impl Assembler<'_> {
         let callee = self.find_callee(site);
         self.transfer(site, callee, 0xe8, opcodes::CALL);
         self.code.bind(returned);
-        if site.conv == CallConv::Tail {
-            self.adjust_stack(Alu::Sub, site.stack_bytes);
-        }
+        self.adjust_stack(Alu::Sub, site.popped_bytes);
         if let Some(rep) = self.x87_result(site.conv, site.result) {
             self.adjust_stack(Alu::Sub, 8);
             match rep {

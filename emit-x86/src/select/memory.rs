@@ -24,10 +24,6 @@ struct Sum {
     offset: i32,
 }
 
-pub(super) fn plain(offset: Offset) -> Access {
-    Access { offset, ..Access::default() }
-}
-
 impl Patterns<'_, '_> {
     /// Takes in the additions and shifts that lead up to an address. They are all as wide as it is.
     fn sum(&self, access: Access, base: Value, index: Value) -> Sum {
@@ -191,7 +187,7 @@ impl Patterns<'_, '_> {
     }
 
     fn atomic_address(&mut self, offset: Offset, base: Value) -> Address {
-        self.address(plain(offset), base, Value::NONE, Operand::read)
+        self.address(Access::at(offset), base, Value::NONE, Operand::read)
     }
 
     /// A float here is an `i64` of 32-bit mode, which one aligned SSE access moves whole.

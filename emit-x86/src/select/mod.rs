@@ -6,7 +6,7 @@ mod test;
 mod thread;
 
 use springtail_codegen::{Machine, Operand, Select, Selector};
-use springtail_ir::{Inst, Op, Value};
+use springtail_ir::{Access, Inst, Op, Value};
 
 use crate::X86;
 use crate::form::Form;
@@ -40,7 +40,7 @@ impl Select for X86 {
             Op::Select => patterns.choose(result, x, y, z),
             Op::Load(access) => patterns.load(result, access, x, y),
             Op::Store(access) => patterns.store(access, x, y, z),
-            Op::AtomicLoad(offset) => patterns.load(result, memory::plain(offset), x, Value::NONE),
+            Op::AtomicLoad(offset) => patterns.load(result, Access::at(offset), x, Value::NONE),
             Op::AtomicStore(offset) => patterns.atomic_store(offset, x, y),
             Op::AtomicRmw(op, offset) => patterns.atomic_update(op, result, offset, x, y),
             Op::AtomicCas(offset) => patterns.compare_exchange(result, offset, x, y, z),

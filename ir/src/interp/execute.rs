@@ -48,6 +48,7 @@ impl<'m> Interpreter<'m> {
                 }
                 Op::Return(results) => {
                     self.pass(host, frame, results)?;
+                    self.extend_c_result(frame);
                     if !self.return_to_caller(frame, depth) {
                         return Ok(());
                     }
@@ -335,6 +336,7 @@ impl Frame<'_> {
 fn can_call_as(actual: &Signature, claimed: &Signature) -> bool {
     (actual.conv, actual.variadic) == (claimed.conv, claimed.variadic)
         && (&actual.params, &actual.results) == (&claimed.params, &claimed.results)
+        && actual.c_types() == claimed.c_types()
         && (actual.nogc || !claimed.nogc)
         && (actual.noreturn || !claimed.noreturn)
 }

@@ -6,6 +6,7 @@
 //! runs the instructions, and `arithmetic.rs` defines the pure ones. All else is behind a [`Host`].
 
 mod arithmetic;
+mod c_types;
 mod execute;
 mod host;
 mod roots;
@@ -14,7 +15,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::verify::located;
-use crate::{Block, Error, FuncId, Function, Module, Scalar, SlotData, Type, Value, WordSize};
+use crate::{Block, DataModel, Error, FuncId, Function, Module, Scalar, SlotData, Type, Value, WordSize};
 use arithmetic::Width;
 pub use host::{Host, Stop};
 
@@ -23,6 +24,7 @@ pub use host::{Host, Stop};
 pub struct Interpreter<'m> {
     module: &'m Module,
     word: WordSize,
+    model: DataModel,
     /// The frames that wait for a call, oldest first. The running frame is not among them.
     suspended: Vec<Frame<'m>>,
     /// The values of all frames.
@@ -59,12 +61,14 @@ impl<'m> Interpreter<'m> {
     /// How deeply a host's calls back into the interpreter may nest. Each takes native stack.
     pub const MAX_NESTING: usize = 128;
 
-    /// An interpreter for `module`, which it verifies first.
+    /// An interpreter for `module`, which it verifies first. With the word size of this process, structs and
+    /// unions have its layout too, and otherwise the [natural](DataModel::natural) one.
     pub fn new(module: &'m Module, word: WordSize) -> Result<Interpreter<'m>, Error> {
         module.verify()?;
         Ok(Interpreter {
             module,
             word,
+            model: if word == WordSize::HOST { DataModel::HOST } else { DataModel::natural(word) },
             suspended: Vec::new(),
             values: Vec::new(),
             slots: Vec::new(),
@@ -172,25 +176,31 @@ impl<'m> Interpreter<'m> {
         if !function.slots().is_empty() {
             self.make_slots(host, &mut frame)?;
         }
+        if let Some(types) = self.module.function_signature(id).c_types() {
+            self.receive_c_arguments(host, &mut frame, types)?;
+        }
         self.arrive(&mut frame, Block::ENTRY);
         Ok(frame)
     }
 
     fn make_slots(&mut self, host: &mut impl Host, frame: &mut Frame) -> Result<(), Stop> {
-        let Range { start: bottom, end: top } = host.stack();
         self.slots.truncate(frame.first_slot);
         for slot in frame.function.slots() {
-            let start =
-                frame.memory_end.max(bottom).next_multiple_of(slot.align.max(self.word.bytes()).into());
-            frame.memory_end = start + slot.size.resolve(self.word) as u64;
-            if frame.memory_end > top {
-                return Err(self.stack_overflow(frame.id));
-            }
+            let (size, align) = (slot.size.resolve(self.word) as u64, slot.align.max(self.word.bytes()));
+            let start = self.reserve(host, frame, size, align)?;
             self.slots.push(start);
             ref_words(slot, start, self.word)
                 .try_for_each(|address| host.store(address, self.word.bytes(), 0))?;
         }
         Ok(())
+    }
+
+    /// Adds memory to `frame`, and gives its address.
+    fn reserve(&self, host: &mut impl Host, frame: &mut Frame, size: u64, align: u32) -> Result<u64, Stop> {
+        let Range { start: bottom, end: top } = host.stack();
+        let start = frame.memory_end.max(bottom).next_multiple_of(align.into());
+        frame.memory_end = start + size;
+        if frame.memory_end > top { Err(self.stack_overflow(frame.id)) } else { Ok(start) }
     }
 
     #[cold]

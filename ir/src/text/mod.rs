@@ -2,8 +2,8 @@
 //!
 //! Reading goes from text to tokens (`lexer.rs`), to a flat syntax tree (`parser.rs`, `statement.rs`), to a
 //! module (`lower.rs`). The tree is there because definitions come in any order: all the names of a function
-//! are collected and its types inferred (`scope.rs`) before any instruction is written (`body.rs`). The
-//! grammar does not nest, so nothing recurses.
+//! are collected and its types inferred (`scope.rs`) before any instruction is written (`body.rs`). Only
+//! C types (`signature.rs`) nest, and their depth is limited.
 //!
 //! ```
 //! use springtail_ir::text;
@@ -28,6 +28,7 @@ mod print;
 mod print_inst;
 mod quote;
 mod scope;
+mod signature;
 mod statement;
 mod syntax;
 #[cfg(test)]

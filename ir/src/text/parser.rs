@@ -3,18 +3,19 @@
 //! After an error the parser goes on from the next line.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::diagnostic::{Checked, Report, Reported, Span};
 use super::lexer::{Kind, Token};
-use super::mnemonic::{LINKAGES, signature_marks};
+use super::mnemonic::LINKAGES;
 use super::number::{Magnitude, Number, either_sign};
 use super::quote;
 use super::syntax::{Binding, BodyMarks, Item, ItemKind, Name, Piece, Settings};
-use crate::{CallConv, ContextWord, Data, DataItem, Linkage, Narrow, Offset, Signature, Type};
+use crate::{CType, CallConv, ContextWord, Data, DataItem, Linkage, Narrow, Offset, Type};
 
 /// The words that can start an item.
-pub(super) const ITEM_WORDS: [&str; 12] = [
+pub(super) const ITEM_WORDS: [&str; 13] = [
     "import",
     "export",
     "hidden",
@@ -25,6 +26,7 @@ pub(super) const ITEM_WORDS: [&str; 12] = [
     "thread_local",
     "fn",
     "data",
+    "type",
     "polls",
     "pinned",
 ];
@@ -34,6 +36,8 @@ pub(super) struct Parser<'s, 'r> {
     tokens: Vec<Token>,
     next: usize,
     pub report: &'r mut Report<'s>,
+    /// The C types defined so far, each with its name's place. One whose definition has an error is `None`.
+    pub types: HashMap<&'s str, (Option<CType>, Span)>,
 }
 
 /// The settings and items of a module, or `None` if an error leaves it unknown which symbols there are.
@@ -42,11 +46,12 @@ pub(super) fn items<'s>(
     tokens: Vec<Token>,
     report: &mut Report<'s>,
 ) -> Option<(Settings, Vec<Item<'s>>)> {
-    let mut parser = Parser { source, tokens, next: 0, report };
+    let mut parser = Parser { source, tokens, next: 0, report, types: HashMap::new() };
     let (mut settings, mut items, mut is_whole) = (Settings::default(), Vec::new(), true);
     while parser.kind() != Kind::End {
         let read = match parser.text() {
             "polls" | "pinned" => parser.setting(&mut settings),
+            "type" => parser.type_definition(),
             _ => parser.item().map(|item| items.push(item)),
         };
         if read.and_then(|()| parser.end_of_line()).is_err() {
@@ -142,6 +147,17 @@ impl<'s> Parser<'s, '_> {
         }
         self.advance();
         Ok(())
+    }
+
+    /// Takes the end of a line, if it is next.
+    pub fn skip_newline(&mut self) {
+        self.next += usize::from(self.kind() == Kind::Newline);
+    }
+
+    /// Whether a later item defines a type called `name`.
+    pub fn is_type_defined_below(&self, name: &str) -> bool {
+        let is_definition = |distance| ["type", name, "="] == [0, 1, 2].map(|at| self.ahead(distance + at).1);
+        (0..self.tokens.len() - self.next).any(is_definition)
     }
 
     /// Gives back the end of the last line, if it has just been taken.
@@ -301,40 +317,21 @@ impl<'s> Parser<'s, '_> {
 
     /// `%name: type`, or a type alone.
     pub fn param(&mut self) -> Checked<Binding<'s>> {
-        let start = self.span();
-        let mut name = None;
-        if self.kind() == Kind::Value {
-            name = Some(self.name(Kind::Value, "a parameter")?);
-            self.expect(":")?;
-        }
+        let (start, name) = (self.span(), self.param_name()?);
         Ok(Binding { name, ty: Some(self.ty()?), span: self.since(start) })
+    }
+
+    /// Takes `%name:`, if it is next.
+    pub fn param_name(&mut self) -> Checked<Option<Name<'s>>> {
+        if self.kind() != Kind::Value {
+            return Ok(None);
+        }
+        let name = self.name(Kind::Value, "a parameter")?;
+        self.expect(":").map(|()| Some(name))
     }
 
     pub fn convention(&mut self) -> Checked<CallConv> {
         self.choice("calling convention", CallConv::ALL.iter().map(|&conv| (conv, conv.name())))
-    }
-
-    /// A signature from its `(` on, and its parameters as they are written.
-    pub fn signature(&mut self, conv: CallConv) -> Checked<(Signature, Vec<Binding<'s>>)> {
-        let mut signature = Signature::new(conv, &[], &[]);
-        let params = self.parenthesised(|parser| {
-            if signature.variadic {
-                return Err(parser.expected("nothing after `...`"));
-            }
-            signature.variadic = parser.eat("...");
-            if signature.variadic { Ok(None) } else { parser.param().map(Some) }
-        })?;
-        let params: Vec<Binding> = params.into_iter().flatten().collect();
-        signature.params = params.iter().filter_map(|param| param.ty).collect();
-        if self.eat("->") {
-            signature.results = self.list(Self::ty)?;
-        }
-        while self.kind() == Kind::Word && self.text() != "at" {
-            let marks = signature_marks(&mut signature);
-            let index = self.choice("mark", marks.iter().map(|mark| mark.1).enumerate())?;
-            *marks[index].0 = true;
-        }
-        Ok((signature, params))
     }
 }
 

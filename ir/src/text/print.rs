@@ -93,7 +93,7 @@ fn alignment(align: u32, default: u32) -> String {
 fn function(module: &Module, id: FuncId, name: &str) -> String {
     let Some(function) = module.function(id) else {
         let declared = module.function_signature(id);
-        return format!("fn {} {name}{}", declared.conv.name(), signature(declared, None));
+        return format!("fn {} {name}{}", declared.conv.name(), signature(declared, &[]));
     };
     let printer = Printer::whole(module, id, function);
     let mut out =
@@ -130,9 +130,11 @@ impl<'a> Printer<'a> {
         let declared = self.module.function_signature(id);
         let noinline = if self.function.is_noinline() { "noinline " } else { "" };
         let nopoll = if self.function.is_nopoll() { "nopoll " } else { "" };
-        let params = self.function.blocks().get(0).map(|entry| self.params(entry));
+        let params =
+            self.function.blocks().get(0).into_iter().flat_map(|entry| self.function.params(entry).iter());
+        let names: Vec<String> = params.map(|param| self.renames.value(self.function, param)).collect();
         let (conv, name) = (declared.conv.name(), symbol(self.module, id.into()));
-        format!("{noinline}{nopoll}fn {conv} {name}{}", signature(declared, params))
+        format!("{noinline}{nopoll}fn {conv} {name}{}", signature(declared, &names))
     }
 
     /// The lines of a block.

@@ -7,7 +7,7 @@ use super::mnemonic::{self, SCALES, conversion_results, conversion_sources, only
 use super::names::Renames;
 use super::{number, quote};
 use crate::{
-    Access, AccessFlags, Block, Callee, ContextWord, Edge, Function, Inst, Module, Offset, Op, Scale,
+    Access, AccessFlags, Block, CType, Callee, ContextWord, Edge, Function, Inst, Module, Offset, Op, Scale,
     Signature, Symbol, TrapCode, Type, Value,
 };
 
@@ -28,13 +28,22 @@ pub(super) fn commas(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().collect::<Vec<_>>().join(", ")
 }
 
-/// A signature from its `(` on, with these parameters or else their bare types.
-pub(super) fn signature(signature: &Signature, params: Option<Vec<String>>) -> String {
-    let mut params = params.unwrap_or_else(|| signature.params.iter().map(Type::to_string).collect());
-    params.extend(signature.variadic.then(|| "...".into()));
+/// A signature from its `(` on. Its parameters have any `names` that are given.
+pub(super) fn signature(signature: &Signature, names: &[String]) -> String {
+    let types = signature.to_c_types();
+    let destination = types.aggregate_result().map(|ty| format!("result {ty}"));
+    let fixed = types.fixed + usize::from(destination.is_some());
+    let mut params: Vec<String> =
+        destination.into_iter().chain(types.params.iter().map(CType::to_string)).collect();
+    params.iter_mut().zip(names).for_each(|(param, name)| *param = format!("{name}: {param}"));
+    if signature.variadic {
+        params.insert(fixed, "...".into());
+    }
     let mut text = format!("({})", commas(params));
-    if !signature.results.is_empty() {
-        text += &format!(" -> {}", commas(signature.results.iter().map(Type::to_string)));
+    match (&signature.results[..], &types.result) {
+        ([], _) => {}
+        ([_], Some(result)) => text += &format!(" -> {result}"),
+        (results, _) => text += &format!(" -> {}", commas(results.iter().map(Type::to_string))),
     }
     for (_, name) in mnemonic::signature_marks(&mut signature.clone()).iter().filter(|mark| *mark.0) {
         text += &format!(" {name}");
@@ -142,7 +151,7 @@ impl Printer<'_> {
             return format!("{}({args})", symbol(self.module, function.into()));
         }
         let written =
-            known.map_or("?".into(), |known| format!("{}{}", known.conv.name(), signature(known, None)));
+            known.map_or("?".into(), |known| format!("{}{}", known.conv.name(), signature(known, &[])));
         format!("{}({args}) as {written}", self.operand(address, Some(Type::Word)))
     }
 

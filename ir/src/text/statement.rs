@@ -8,7 +8,7 @@ use super::syntax::{
     Address, Binding, Block, Body, BodyMarks, Name, Operand, OperandKind, Position, Statement, Target,
 };
 use crate::verify::check_slot;
-use crate::{Access, AccessFlags, ContextWord, Offset, Op, Scale, SlotData, TrapCode};
+use crate::{Access, AccessFlags, ContextWord, DataModel, Offset, Op, Scale, SlotData, TrapCode};
 
 impl<'s> Parser<'s, '_> {
     /// From `{` to `}`. It gives `None` if there were errors between them.
@@ -95,7 +95,10 @@ impl<'s> Parser<'s, '_> {
 
     fn slot(&mut self) -> Checked<(Name<'s>, SlotData)> {
         let name = self.name(Kind::Slot, "a name such as `$buffer`")?;
-        let mut slot = SlotData::new(self.size()?);
+        let mut slot = SlotData::new(match self.kind() {
+            Kind::Word => Offset::bytes(self.c_type()?.size(DataModel::LARGEST) as i32),
+            _ => self.size()?,
+        });
         if self.eat("align") {
             slot = slot.align(self.alignment(SlotData::MAX_ALIGN)?);
         }

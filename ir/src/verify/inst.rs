@@ -309,7 +309,7 @@ impl<'a> Checker<'a> {
     fn tail_call(&self, callee: Callee, address: Value, args: List) -> Checked {
         let (own, other) = (self.signature, self.call(callee, address, args)?);
         for (who, conv) in [("this function", own.conv), ("the callee", other.conv)] {
-            if conv == CallConv::C && !self.is_guest() {
+            if conv.is_c() && !self.is_guest() {
                 refuse!("a tail call needs the `tail` convention, but {who} has `c`");
             }
         }

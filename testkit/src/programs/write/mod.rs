@@ -115,7 +115,7 @@ impl Plan {
         let list = &self.result_lists[function.result_list];
         match function.conv {
             _ if index == 0 => &[Place { id: 0, kind: Kind::Number(Type::I32) }],
-            CallConv::C => &list[..list.len().min(1)],
+            CallConv::C | CallConv::Stdcall => &list[..list.len().min(1)],
             CallConv::Tail | CallConv::Guest => list,
         }
     }
