@@ -1,14 +1,13 @@
 //! Each command and each exit status, as a user meets them.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs;
 
 use springtail::Target;
-use springtail_testkit::tools::{Machine, Toolchain};
+use springtail_testkit::tools::Machine;
 
-use crate::program::{Ending, feed, feed_into, link, project, springtail};
+use crate::program::{Ending, feed, springtail};
 
+const NOWHERE: &str = if cfg!(windows) { "NUL" } else { "/dev/null" };
 const ANSWER: &str = "export fn c @main() -> i32 {\n    ret 42\n}\n";
 
 /// Runs the program with these words as its arguments.
@@ -32,7 +31,7 @@ fn run_exits_with_the_result_of_main() {
 fn run_passes_arguments_and_flushes_the_output_of_c() {
     let text = r#"import fn c @printf(word, ...) -> i32
         import fn c @cbrt(f64) -> f64
-        data @format = "%s %s %p %g\0"
+        data @format = "%s %s %zx %g\0"
         export fn c @main(%argc: i32, %argv: word) -> i32 {
             %name: word = load [%argv]
             %last: word = load [%argv + 2w]
@@ -41,7 +40,7 @@ fn run_passes_arguments_and_flushes_the_output_of_c() {
             call @printf(@format, %name, %last, %end, %root)
             ret %argc
         }"#;
-    run_both("-- one --two", text).iter().for_each(|ending| ending.gives(3, "- --two (nil) 2"));
+    run_both("-- one --two", text).iter().for_each(|ending| ending.gives(3, "- --two 0 2"));
 }
 
 #[test]
@@ -149,8 +148,10 @@ b:
 
 #[test]
 fn a_file_that_cannot_be_read_as_text_says_why() {
-    with("check no/such.sir", "").fails(1, &["cannot read no/such.sir", "No such file"]);
-    with("check examples", "").fails(1, &["cannot read examples", "directory"]);
+    let (missing, folder) =
+        if cfg!(windows) { ("(os error 3)", "(os error 5)") } else { ("No such file", "directory") };
+    with("check no/such.sir", "").fails(1, &["cannot read no/such.sir", missing]);
+    with("check examples", "").fails(1, &["cannot read examples", folder]);
     let marked: Vec<u8> = format!("\u{feff}{ANSWER}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let unmarked: Vec<u8> = ANSWER.encode_utf16().flat_map(u16::to_be_bytes).collect();
     with("check -", marked).fails(1, &["UTF-16"]);
@@ -190,13 +191,13 @@ fn disasm_shows_code_for_each_target() {
 #[test]
 fn timings_go_to_standard_error() {
     with("run - --timings", ANSWER).fails(42, &["parse", "verify", "allocate", "link", " ms\n"]);
-    with("build - -o /dev/null --timings", "(module)").fails(0, &["translate", "emit"]);
+    with(&format!("build - -o {NOWHERE} --timings"), "(module)").fails(0, &["translate", "emit"]);
     with("wast - --timings", "(module)").fails(0, &["emit"]);
 }
 
 #[test]
 fn build_writes_what_the_library_does_for_any_target_features_and_threads() {
-    let Some(toolchain) = Toolchain::host() else { return };
+    let folder = tempfile::tempdir().unwrap();
     let text = "export fn c @count(%x: i32) -> i32 {\n %y = clz %x\n ret %y\n}";
     let module = springtail::ir::text::parse(text, "<stdin>").unwrap();
     let mut options = springtail::Options::default();
@@ -206,79 +207,115 @@ fn build_writes_what_the_library_does_for_any_target_features_and_threads() {
     let mut objects = Vec::new();
     for target in targets {
         let mut command = springtail(&["build", "-", "-j0", "--target", &target.to_string(), "-o"]);
-        command.arg(toolchain.path("out.o")).args(target.features().flat_map(|name| ["--features", name]));
+        command
+            .arg(folder.path().join("out.o"))
+            .args(target.features().flat_map(|name| ["--features", name]));
         feed(&mut command, text).gives(0, "");
-        let object = fs::read(toolchain.path("out.o")).unwrap();
+        let object = fs::read(folder.path().join("out.o")).unwrap();
         assert!(
             object == springtail::write_object(&module, &target, options).unwrap()
                 && !objects.contains(&object)
         );
         objects.push(object);
     }
+}
+
+#[test]
+#[cfg(unix)]
+fn what_build_writes_links_and_runs() {
+    use crate::program::{link, project};
+    let Some(toolchain) = springtail_testkit::tools::Toolchain::host() else { return };
     let program = link(&toolchain, &project("examples/parity.sir"), &["--features", "native"]);
     feed(&mut toolchain.command(program), "").gives(0, "100000001 is odd\n");
 }
 
 #[test]
-fn a_failed_build_leaves_the_output_untouched_and_a_good_one_replaces_it() {
+fn build_replaces_a_file_only_when_it_succeeds_and_never_its_input() {
     let folder = tempfile::tempdir().unwrap();
     let (output, alias) = (folder.path().join("out.o"), folder.path().join("alias.o"));
     fs::write(&output, ANSWER).unwrap();
-    fs::set_permissions(&output, fs::Permissions::from_mode(0o640)).unwrap();
-    symlink(&output, &alias).unwrap();
-    let build = || {
-        let mut command = springtail(&["build", "-o"]);
-        command.arg(&alias);
-        command
-    };
-
-    feed(build().arg("-"), "fn c @f( {").fails(1, &["<stdin>:1:"]);
-    feed(build().arg("no/such.sir"), "").fails(1, &["no/such.sir"]);
-    feed(build().arg(&output), "").fails(2, &["is also the input"]);
-    // A limit on the size of files stands in for a disk that fills up.
-    let (mut limited, command) = (std::process::Command::new("sh"), build());
-    limited
-        .args(["-c", "ulimit -f 64; exec \"$@\" -", "sh"])
-        .arg(command.get_program())
-        .args(command.get_args());
-    let large = format!("export data @large = \"{}\"", "x".repeat(100_000));
-    feed(&mut limited, large).fails(70, &["cannot write", "alias.o"]);
+    fs::hard_link(&output, &alias).unwrap();
+    let build = |input: &str, text| feed(springtail(&["build", input, "-o"]).arg(&output), text);
+    build("-", "fn c @f( {").fails(1, &["<stdin>:1:"]);
+    build(alias.to_str().unwrap(), "").fails(2, &["is also the input"]);
     assert_eq!(fs::read_to_string(&output).unwrap(), ANSWER);
 
-    feed(build().arg("-"), ANSWER).gives(0, "");
-    assert!(fs::read(&output).unwrap().starts_with(b"\x7fELF") && alias.is_symlink());
-    assert_eq!(fs::metadata(&output).unwrap().permissions().mode() & 0o777, 0o640);
+    build("-", ANSWER).gives(0, "");
+    assert_eq!(fs::read(&output).unwrap(), with("build - -o -", ANSWER).exact_stdout);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
-}
-
-#[test]
-fn build_writes_to_devices_and_descriptors() {
-    with("build - -o /dev/null", ANSWER).gives(0, "");
+    with(&format!("build - -o {NOWHERE}"), ANSWER).gives(0, "");
     with("build - -o no/such/out.o", ANSWER).fails(1, &["cannot write no/such/out.o"]);
-    let piped = with("build - -o -", ANSWER).stdout;
-    assert!(piped.starts_with("\x7fELF"));
-    with("build - -o /dev/stdout", ANSWER).gives(0, &piped);
-
-    let mut file = tempfile::NamedTempFile::new().unwrap();
-    feed_into(&mut springtail(&["build", "-", "-o", "/dev/stdout"]), ANSWER, file.reopen().unwrap())
-        .gives(0, "");
-    let mut bytes = Vec::new();
-    io::Read::read_to_end(&mut file, &mut bytes).unwrap();
-    assert_eq!(String::from_utf8_lossy(&bytes), piped);
 }
 
-#[test]
-fn a_full_disk_is_reported_and_a_closed_pipe_is_not() {
-    let hello = "import fn c @putchar(i32) -> i32\nfn c @main() {\n call @putchar(33)\n ret\n}";
-    for args in [&["print", "-"][..], &["run", "-"], &["build", "-", "-o", "/dev/stdout"], &["--help"]] {
-        let full = File::options().write(true).open("/dev/full").unwrap();
-        feed_into(&mut springtail(args), hello, full).fails(70, &["cannot write", "No space left"]);
+/// Permissions, symbolic links, descriptors and limits, as only Unix has them.
+#[cfg(unix)]
+mod unix {
+    use std::fs::File;
+    use std::io;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use super::*;
+    use crate::program::feed_into;
+
+    #[test]
+    fn a_failed_build_leaves_the_output_untouched_and_a_good_one_replaces_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (output, alias) = (folder.path().join("out.o"), folder.path().join("alias.o"));
+        fs::write(&output, ANSWER).unwrap();
+        fs::set_permissions(&output, fs::Permissions::from_mode(0o640)).unwrap();
+        symlink(&output, &alias).unwrap();
+        let build = || {
+            let mut command = springtail(&["build", "-o"]);
+            command.arg(&alias);
+            command
+        };
+
+        feed(build().arg("-"), "fn c @f( {").fails(1, &["<stdin>:1:"]);
+        feed(build().arg("no/such.sir"), "").fails(1, &["no/such.sir"]);
+        feed(build().arg(&output), "").fails(2, &["is also the input"]);
+        // A limit on the size of files stands in for a disk that fills up.
+        let (mut limited, command) = (std::process::Command::new("sh"), build());
+        limited
+            .args(["-c", "ulimit -f 64; exec \"$@\" -", "sh"])
+            .arg(command.get_program())
+            .args(command.get_args());
+        let large = format!("export data @large = \"{}\"", "x".repeat(100_000));
+        feed(&mut limited, large).fails(70, &["cannot write", "alias.o"]);
+        assert_eq!(fs::read_to_string(&output).unwrap(), ANSWER);
+
+        feed(build().arg("-"), ANSWER).gives(0, "");
+        assert!(fs::read(&output).unwrap().starts_with(b"\x7fELF") && alias.is_symlink());
+        assert_eq!(fs::metadata(&output).unwrap().permissions().mode() & 0o777, 0o640);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     }
-    for args in [["print", "-"], ["run", "-"]] {
-        // Another test's child may hold a pipe's other end for a moment, but a socket's shutdown is final.
-        let (_reader, writer) = std::os::unix::net::UnixStream::pair().unwrap();
-        writer.shutdown(std::net::Shutdown::Write).unwrap();
-        let ending = feed_into(&mut springtail(&args), hello, std::os::fd::OwnedFd::from(writer));
-        assert_eq!((ending.status, &*ending.stderr), (None, ""));
+
+    #[test]
+    fn build_writes_to_devices_and_descriptors() {
+        let piped = with("build - -o -", ANSWER).stdout;
+        assert!(piped.starts_with("\x7fELF"));
+        with("build - -o /dev/stdout", ANSWER).gives(0, &piped);
+
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        feed_into(&mut springtail(&["build", "-", "-o", "/dev/stdout"]), ANSWER, file.reopen().unwrap())
+            .gives(0, "");
+        let mut bytes = Vec::new();
+        io::Read::read_to_end(&mut file, &mut bytes).unwrap();
+        assert_eq!(String::from_utf8_lossy(&bytes), piped);
+    }
+
+    #[test]
+    fn a_full_disk_is_reported_and_a_closed_pipe_is_not() {
+        let hello = "import fn c @putchar(i32) -> i32\nfn c @main() {\n call @putchar(33)\n ret\n}";
+        for args in [&["print", "-"][..], &["run", "-"], &["build", "-", "-o", "/dev/stdout"], &["--help"]] {
+            let full = File::options().write(true).open("/dev/full").unwrap();
+            feed_into(&mut springtail(args), hello, full).fails(70, &["cannot write", "No space left"]);
+        }
+        for args in [["print", "-"], ["run", "-"]] {
+            // Another test's child may hold a pipe's other end for a moment, but a socket's shutdown is final.
+            let (_reader, writer) = std::os::unix::net::UnixStream::pair().unwrap();
+            writer.shutdown(std::net::Shutdown::Write).unwrap();
+            let ending = feed_into(&mut springtail(&args), hello, std::os::fd::OwnedFd::from(writer));
+            assert_eq!((ending.status, &*ending.stderr), (None, ""));
+        }
     }
 }

@@ -1,9 +1,8 @@
 //! `examples/explicit_frames.sir` prints what it should, however it is run, and so does its twin in C.
 
-use springtail::{OptLevel, Options, Target, write_object};
-use springtail_testkit::tools::{Machine, Toolchain, run};
-
-use crate::ir_files::parse;
+#[cfg(unix)]
+use springtail_testkit::tools::Toolchain;
+use springtail_testkit::tools::{Platform, run};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/explicit_frames.sir");
 
@@ -30,7 +29,7 @@ fn expected(divisor: u64) -> String {
 }
 
 fn springtail_run(args: &[&str]) -> String {
-    run(Machine::HOST.command(env!("CARGO_BIN_EXE_springtail")).args(["run", EXAMPLE]).args(args))
+    run(Platform::HOST.command(env!("CARGO_BIN_EXE_springtail")).args(["run", EXAMPLE]).args(args))
 }
 
 #[test]
@@ -46,20 +45,24 @@ fn in_the_jit() {
 }
 
 #[test]
+#[cfg(unix)]
 fn linked() {
-    let Some(toolchain) = Toolchain::host() else { return };
-    let module = parse(&std::fs::read_to_string(EXAMPLE).unwrap(), "explicit_frames.sir");
-    for (level, few_registers) in [(OptLevel::O0, true), (OptLevel::O2, false)] {
-        let mut options = Options::default();
-        (options.level, options.few_registers) = (level, few_registers);
-        let object = toolchain.write("frames.o", write_object(&module, &Target::host(), options).unwrap());
-        let program = toolchain.path("frames");
-        run(toolchain.c().arg(object).arg("-o").arg(&program));
-        assert_eq!(run(&mut toolchain.command(&program)), expected(1));
+    use springtail::{OptLevel, Options, write_object};
+    let module = crate::ir_files::parse(&std::fs::read_to_string(EXAMPLE).unwrap(), "explicit_frames.sir");
+    for toolchain in Toolchain::each() {
+        let (target, program) = (toolchain.platform().triple().parse().unwrap(), toolchain.program("frames"));
+        for (level, few_registers) in [(OptLevel::O0, true), (OptLevel::O2, false)] {
+            let mut options = Options::default();
+            (options.level, options.few_registers) = (level, few_registers);
+            let object = toolchain.write("frames.o", write_object(&module, &target, options).unwrap());
+            run(toolchain.c().arg(object).arg("-o").arg(&program));
+            assert_eq!(toolchain.run(&program), expected(1), "{target}");
+        }
     }
 }
 
 #[test]
+#[cfg(unix)]
 fn in_c() {
     let Some(toolchain) = Toolchain::host() else { return };
     let Some(mut clang) = toolchain.clang() else { return };

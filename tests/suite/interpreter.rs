@@ -200,22 +200,25 @@ fn it_calls_variadic_c_and_keeps_errno() {
     let source = r#"
         import fn c @snprintf(word, word, word, ...) -> i32
         import fn c @strcmp(word, word) -> i32
-        import fn c @close(i32) -> i32
+        import fn c @strtol(word, word, i32)
         import fn c @__errno_location() -> word
         import fn c @ldexpf(f32, i32) -> f32
         data @format = "%d %.2f %lld %s\0"
+        data @huge = "99999999999999999999\0"
         data @expected = "-1 2.50 8589934592 %d %.2f %lld %s\0"
         fn tail @f() -> i32, i32, f32 {
             slot $text 64
             call @snprintf($text, 64, @format, -1:i32, 2.5:f64, 8589934592:i64, @format)
             %order = call @strcmp($text, @expected)
-            call @close(-1)
+            call @strtol(@huge, 0, 10)
             %errno = call @__errno_location()
             %code: i32 = load [%errno] trapping
             %scaled = call @ldexpf(1.5, 2)
             ret %order, %code, %scaled
         }"#;
-    assert_eq!(interpret(source), Ok(vec![0.into(), libc::EBADF.into(), 6.0_f32.into()]));
+    let source =
+        source.replace("__errno_location", if cfg!(windows) { "_errno" } else { "__errno_location" });
+    assert_eq!(interpret(&source), Ok(vec![0.into(), libc::ERANGE.into(), 6.0_f32.into()]));
 }
 
 fn sorting(comparison: &str) -> String {

@@ -21,7 +21,9 @@ use std::{env, fs, process, ptr, thread};
 use springtail::ir::interp::Stop;
 use springtail::ir::{Block, FuncId, Function, Module, Op, Scalar, TrapCode, Type, WordSize, text};
 use springtail::{Jit, OptLevel, Options};
-use springtail_testkit::tools::Machine;
+use springtail_testkit::tools::Platform;
+
+use crate::faults::{self, Fault};
 
 /// How a call ends.
 #[derive(Debug, PartialEq)]
@@ -175,56 +177,33 @@ impl File {
         }
     }
 
-    /// Runs compiled code on a new thread, which never goes on after a signal.
+    /// Runs compiled code on a new thread, which never goes on after a fault.
     fn invoke(&self, jit: &mut Jit, run: &Run) -> Outcome {
         let (sender, receiver) = channel();
         *REPORT.lock().unwrap() = Some(sender.clone());
         let (address, function, args) = (ptr::from_mut(jit) as usize, run.function, run.args.clone());
         let call = move || {
+            faults::catch(on_fault);
             // SAFETY: as in `interpret`. The JIT's owner waits until this thread has finished with it.
             let results = unsafe { (*(address as *mut Jit)).invoke(function, &args) };
             sender
                 .send(Ok(results.map_or_else(|error| Outcome::Failure(error.to_string()), Outcome::results)))
         };
         thread::Builder::new().stack_size(5 << 20).spawn(call).unwrap();
-        receiver.recv().unwrap().unwrap_or_else(|(signal, pc)| match jit.trap_at(pc) {
+        receiver.recv().unwrap().unwrap_or_else(|Fault { code, pc, .. }| match jit.trap_at(pc) {
             Some(trap) => self.trap(trap.code, trap.position.map(|position| position.line)),
-            None => Outcome::Failure(format!("signal {signal} at {pc:#x}, which is not in the trap table")),
+            None => Outcome::Failure(format!("fault {code:#x} at {pc:#x}, which is not in the trap table")),
         })
     }
 }
 
-/// A signal's number, and the address of the instruction that raised it.
-type Signal = (i32, usize);
-
 /// Where the running call's end is awaited.
-static REPORT: Mutex<Option<Sender<Result<Outcome, Signal>>>> = Mutex::new(None);
+static REPORT: Mutex<Option<Sender<Result<Outcome, Fault>>>> = Mutex::new(None);
 
-extern "C" fn on_signal(signal: i32, _: *mut libc::siginfo_t, context: *mut libc::c_void) {
-    // SAFETY: the third argument of an `SA_SIGINFO` handler points to the interrupted context.
-    let registers = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
-    #[cfg(target_arch = "x86_64")]
-    let pc = registers.gregs[libc::REG_RIP as usize];
-    #[cfg(target_arch = "x86")]
-    let pc = registers.gregs[libc::REG_EIP as usize];
-    #[cfg(target_arch = "aarch64")]
-    let pc = registers.pc;
-    // Generated code holds no lock, so its signals can be handled like any call.
-    REPORT.lock().unwrap().take().unwrap().send(Err((signal, pc as usize))).unwrap();
-    loop {
-        thread::park();
-    }
-}
-
-fn catch_signals() {
-    for signal in [libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGTRAP] {
-        // SAFETY: all zeros is a valid `sigaction`, and the handler has the type that `SA_SIGINFO` asks for.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            (action.sa_sigaction, action.sa_flags) = (on_signal as *const () as usize, libc::SA_SIGINFO);
-            assert_eq!(libc::sigaction(signal, &action, ptr::null_mut()), 0);
-        }
-    }
+fn on_fault(fault: Fault) -> ! {
+    // Generated code holds no lock, so its faults can be handled like any call.
+    REPORT.lock().unwrap().take().unwrap().send(Err(fault)).unwrap();
+    faults::abandon_thread()
 }
 
 const CHILD: &str = "SPRINGTAIL_TEST_CHILD";
@@ -236,7 +215,7 @@ pub fn child_argument() -> Option<String> {
 
 /// Runs the current test again, alone in a new process.
 pub fn run_child(argument: &str) -> process::Output {
-    let mut command = Machine::HOST.command(env::current_exe().unwrap());
+    let mut command = Platform::HOST.command(env::current_exe().unwrap());
     let output =
         command.args(["--exact", thread::current().name().unwrap()]).env(CHILD, argument).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"));
@@ -257,7 +236,6 @@ fn the_jit_gives_the_expected_results() {
         let log = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
         return assert!(output.status.success(), "{}\n{log}", output.status);
     }
-    catch_signals();
     let mut failures = String::new();
     for file in File::all() {
         for (level, few_registers) in MODES {

@@ -78,7 +78,10 @@ fn a_big_frame_stops_at_the_guard_page() {
         return;
     };
     // SAFETY: the limit is a valid struct. It keeps the coming abort from leaving a core file.
-    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+    #[cfg(unix)]
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 })
+    };
     let source = format!("fn c @big() {{\n slot $s {size}\n store [$s], 1:i32 trapping\n ret\n}}");
     let jit = compile(parse(&source, "big.sir"), OptLevel::O0, false);
     let big = jit.function::<unsafe extern "C" fn()>("big").unwrap();

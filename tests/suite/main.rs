@@ -1,5 +1,9 @@
 //! The tests of the whole product, as one program so that it links once.
+//!
+//! Under Wine no compiler or linker can be started. So on Windows a test that needs one is compiled out, and the
+//! x86-64 Linux program builds and runs its Windows form (`Toolchain::each`). Tests that only decode are left out too.
 
+#[cfg(unix)]
 mod arm64;
 #[cfg(unix)]
 mod c_abi;
@@ -8,20 +12,25 @@ mod c_library_only;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod coff;
 mod command_line;
+#[cfg(unix)]
 mod encodings;
 mod explicit_frames;
+mod faults;
 mod generated;
 mod interpreter;
 mod ir_files;
 mod ir_limits;
+#[cfg(unix)]
 mod machine_code;
 mod operations;
 mod platform;
 mod program;
+#[cfg(unix)]
 mod selection;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod stepping;
 mod tail_arities;
+#[cfg(unix)]
 mod tail_jumps;
 mod variables;
 mod verifier;

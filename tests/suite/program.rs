@@ -4,7 +4,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use springtail_testkit::tools::{Machine, Toolchain, run};
+use springtail_testkit::tools::Platform;
+#[cfg(unix)]
+use springtail_testkit::tools::{Toolchain, run};
 
 /// A path in the project.
 pub fn project(path: &str) -> PathBuf {
@@ -13,7 +15,7 @@ pub fn project(path: &str) -> PathBuf {
 
 /// The program with these arguments, in the project's folder.
 pub fn springtail(args: &[&str]) -> Command {
-    let mut command = Machine::HOST.command(env!("CARGO_BIN_EXE_springtail"));
+    let mut command = Platform::HOST.command(env!("CARGO_BIN_EXE_springtail"));
     command.current_dir(project("")).args(args);
     command
 }
@@ -23,7 +25,9 @@ pub fn springtail(args: &[&str]) -> Command {
 pub struct Ending {
     /// `None` after a signal.
     pub status: Option<i32>,
+    /// With the ends of lines as on Linux, though C's library adds a carriage return on Windows.
     pub stdout: String,
+    pub exact_stdout: Vec<u8>,
     pub stderr: String,
 }
 
@@ -38,8 +42,13 @@ pub fn feed_into(command: &mut Command, input: impl AsRef<[u8]>, stdout: impl In
     // A command that needs no input may have ended already.
     let _ = child.stdin.take().unwrap().write_all(input.as_ref());
     let output = child.wait_with_output().unwrap();
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Ending { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+    Ending {
+        status: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+        exact_stdout: output.stdout,
+    }
 }
 
 impl Ending {
@@ -59,9 +68,14 @@ impl Ending {
 }
 
 /// Builds a file and links it with nothing but the C compiler's defaults.
+#[cfg(unix)]
 pub fn link(toolchain: &Toolchain, file: &Path, flags: &[&str]) -> PathBuf {
-    let (object, program) = (toolchain.path("program.o"), toolchain.path("program"));
-    run(springtail(&["build"]).arg(file).args(flags).arg("-o").arg(&object));
+    let (object, program) = (toolchain.path("program.o"), toolchain.program("program"));
+    run(springtail(&["build", "--target", &toolchain.platform().triple()])
+        .arg(file)
+        .args(flags)
+        .arg("-o")
+        .arg(&object));
     run(toolchain.c().arg(object).arg("-o").arg(&program));
     program
 }

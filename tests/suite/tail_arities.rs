@@ -7,8 +7,7 @@ use springtail::ir::{
     Address, CallConv, Data, FuncId, FunctionBuilder, Linkage, Module, Offset, Scalar, Signature, SlotData,
     Type, Value,
 };
-use springtail::{Jit, Options, Target, write_object};
-use springtail_testkit::tools::{Toolchain, run};
+use springtail::{Jit, Options};
 
 const ARITIES: usize = 21;
 const LAPS: i64 = 1000;
@@ -165,16 +164,21 @@ fn run_in_jit(style: Style) {
     check(unsafe { start() });
 }
 
+#[cfg(unix)]
 fn run_linked(modules: &[Module]) {
-    let Some(toolchain) = Toolchain::host() else { return };
+    use springtail_testkit::tools::{Toolchain, run};
     let main = "#include <stdio.h>\nint start(void);\nint main(void) { printf(\"%d\", start()); }";
-    let (mut link, program) = (toolchain.c(), toolchain.path("ring"));
-    for (number, module) in modules.iter().enumerate() {
-        let object = write_object(module, &Target::host(), Options::default()).unwrap();
-        link.arg(toolchain.write(&format!("{number}.o"), object));
+    for toolchain in Toolchain::each() {
+        let target = toolchain.platform().triple().parse().unwrap();
+        let (mut link, program) = (toolchain.c(), toolchain.program("ring"));
+        for (number, module) in modules.iter().enumerate() {
+            let object = springtail::write_object(module, &target, Options::default()).unwrap();
+            link.arg(toolchain.write(&format!("{number}.o"), object));
+        }
+        run(link.arg(toolchain.write("main.c", main)).arg("-o").arg(&program));
+        println!("{target}");
+        check(toolchain.run(&program).parse().unwrap());
     }
-    run(link.arg(toolchain.write("main.c", main)).arg("-o").arg(&program));
-    check(run(&mut toolchain.command(&program)).parse().unwrap());
 }
 
 #[test]
@@ -201,11 +205,13 @@ fn from_full_frames_in_the_jit() {
 }
 
 #[test]
+#[cfg(unix)]
 fn direct_and_linked() {
     run_linked(&[build(Style::Direct, |_| true)]);
 }
 
 #[test]
+#[cfg(unix)]
 fn imported_from_full_frames_and_linked() {
     run_linked(&[0, 1].map(|parity| build(Style::Framed, |place| place % 2 == parity)));
 }

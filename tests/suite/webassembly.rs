@@ -1,11 +1,15 @@
 //! WebAssembly from end to end: conformance scripts, real programs, traps and WASI.
 
-use std::fs::{self, File};
+use std::fs;
 use std::process::Command;
 
-use springtail_testkit::tools::{self, Toolchain};
+use springtail_testkit::tools;
+#[cfg(unix)]
+use springtail_testkit::tools::Toolchain;
 
-use crate::program::{feed, feed_into, link, project, springtail};
+#[cfg(unix)]
+use crate::program::link;
+use crate::program::{feed, project, springtail};
 
 #[test]
 fn the_conformance_scripts_pass() {
@@ -40,9 +44,12 @@ fn run_in_jit(name: &str, input: &str) {
     check_workload(springtail(&["run"]).arg(folder.join(name)).args(["--wasm=native", "--"]), input);
 }
 
+#[cfg(unix)]
 fn run_linked(name: &str, input: &str) {
-    let (Some(folder), Some(toolchain)) = (tools::workloads(), Toolchain::host()) else { return };
-    check_workload(&mut toolchain.command(link(&toolchain, &folder.join(name), &[])), input);
+    let Some(folder) = tools::workloads() else { return };
+    for toolchain in Toolchain::each() {
+        check_workload(&mut toolchain.command(link(&toolchain, &folder.join(name), &[])), input);
+    }
 }
 
 #[test]
@@ -51,6 +58,7 @@ fn lua_runs_in_the_jit() {
 }
 
 #[test]
+#[cfg(unix)]
 fn lua_runs_linked() {
     run_linked("lua.wasm", "work.lua");
 }
@@ -61,6 +69,7 @@ fn sqlite_runs_in_the_jit() {
 }
 
 #[test]
+#[cfg(unix)]
 fn sqlite_runs_linked() {
     run_linked("sqlite.wasm", "work.sql");
 }
@@ -112,10 +121,12 @@ fn a_trap_in_the_jit_names_its_reason_function_and_line() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_trap_in_a_linked_program_names_its_reason() {
-    let Some(toolchain) = Toolchain::host() else { return };
-    let program = link(&toolchain, &project("tests/wasm/traps.wat"), &[]);
-    check_traps(|| toolchain.command(&program), |reason, _| vec!["error: trap: ".into(), reason.into()]);
+    for toolchain in Toolchain::each() {
+        let program = link(&toolchain, &project("tests/wasm/traps.wat"), &[]);
+        check_traps(|| toolchain.command(&program), |reason, _| vec!["error: trap: ".into(), reason.into()]);
+    }
 }
 
 #[test]
@@ -138,11 +149,16 @@ fn a_segment_that_does_not_fit_traps_before_anything_runs() {
 }
 
 fn check_wasi(command: impl Fn() -> Command) {
-    let ending = feed(command().args(["first", "", "--трето"]), "some lines\nof input\n");
-    ending.gives(100, "first\n\n--трето\nsome lines\nof input\nonetwo\n");
-    let full = File::options().write(true).open("/dev/full").unwrap();
-    const ENOSPC: i32 = 51;
-    feed_into(command().arg("first"), "", full).gives(ENOSPC, "");
+    let ending = feed(command().args(["first", "", "--трето"]), "some lines\nof\r\n\x1a input\n");
+    let expected = "first\n\n--трето\nsome lines\nof\r\n\x1a input\nonetwo\n";
+    assert_eq!(String::from_utf8_lossy(&ending.fails(100, &[]).exact_stdout), expected);
+    assert_eq!(ending.stderr, "");
+    #[cfg(unix)]
+    {
+        let full = fs::File::options().write(true).open("/dev/full").unwrap();
+        const ENOSPC: i32 = 51;
+        crate::program::feed_into(command().arg("first"), "", full).gives(ENOSPC, "");
+    }
 }
 
 #[test]
@@ -152,10 +168,12 @@ fn wasi_works_in_the_jit_and_the_interpreter() {
 }
 
 #[test]
+#[cfg(unix)]
 fn wasi_works_linked() {
-    let Some(toolchain) = Toolchain::host() else { return };
-    let program = link(&toolchain, &project("tests/wasm/wasi.wat"), &["-O0"]);
-    check_wasi(|| toolchain.command(&program));
+    for toolchain in Toolchain::each() {
+        let program = link(&toolchain, &project("tests/wasm/wasi.wat"), &["-O0"]);
+        check_wasi(|| toolchain.command(&program));
+    }
 }
 
 #[test]

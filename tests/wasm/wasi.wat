@@ -60,10 +60,21 @@
     (call $check (i32.const 118) (call $write (i32.const 1) (i32.const 64) (i32.const 1) (i32.const 65533)) (i32.const 21))
     (call $check (i32.const 119) (call $read (i32.const 0) (i32.const 88) (i32.const 1) (i32.const 0)) (i32.const 21)))
 
+  ;; The other three clocks are under a century, and do not go back.
+  (func $clocks (local $id i32)
+    (loop $next
+      (local.set $id (i32.add (local.get $id) (i32.const 1)))
+      (call $check (i32.const 137) (call $clock (local.get $id) (i64.const 0) (i32.const 0)) (i32.const 0))
+      (call $check (i32.const 137) (call $clock (local.get $id) (i64.const 0) (i32.const 8)) (i32.const 0))
+      (call $check (i32.const 138) (i64.le_u (i64.load (i32.const 0)) (i64.load (i32.const 8))) (i32.const 1))
+      (call $check (i32.const 139) (i64.lt_u (i64.load (i32.const 8)) (i64.const 3155760000_000000000)) (i32.const 1))
+      (br_if $next (i32.lt_u (local.get $id) (i32.const 3)))))
+
   (func (export "_start")
     (call $arguments)
     (call $copy_input)
     (call $bad_pointers)
+    (call $clocks)
     (call $check (i32.const 120) (call $write (i32.const 1) (i32.const 64) (i32.const 3) (i32.const 65532)) (i32.const 0))
     (call $check (i32.const 121) (i32.load (i32.const 65532)) (i32.const 7))
     (call $check (i32.const 122) (call $environ_sizes_get (i32.const 65532) (i32.const 0)) (i32.const 0))

@@ -77,7 +77,8 @@ pub fn folder(variable: &str) -> Option<PathBuf> {
     Some(folder)
 }
 
-/// Runs a command that must succeed, and gives its standard output.
+/// Runs a command that must succeed, and gives its standard output. Lines end as on Linux, though C's
+/// library adds a carriage return on Windows.
 #[track_caller]
 pub fn run(command: &mut Command) -> String {
     let output = match command.output() {
@@ -86,13 +87,7 @@ pub fn run(command: &mut Command) -> String {
     };
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success(), "{command:?} ended with {}\n{stdout}{stderr}", output.status);
-    stdout.into_owned()
-}
-
-/// [`run`], for a program that prints text with C's library, which ends a line with `\r\n` on Windows.
-#[track_caller]
-pub fn run_text(command: &mut Command) -> String {
-    run(command).replace("\r\n", "\n")
+    stdout.replace("\r\n", "\n")
 }
 
 #[cfg(test)]

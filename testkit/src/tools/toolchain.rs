@@ -11,7 +11,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Machine, Platform, System, find, run_text};
+use super::{Machine, Platform, System, find, run};
 
 /// A linker that the C compiler can drive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,7 +141,7 @@ impl Toolchain {
     /// Wine reports success for a program that it cannot start.
     #[track_caller]
     pub fn run(&self, program: impl AsRef<Path>) -> String {
-        let text = run_text(&mut self.command(&program));
+        let text = run(&mut self.command(&program));
         assert!(!text.is_empty(), "{} printed nothing on {}", program.as_ref().display(), self.platform);
         text
     }
@@ -160,7 +160,6 @@ fn driver(platform: Platform, native: &str, cross: &str) -> String {
 #[cfg(all(test, unix))]
 mod tests {
     use super::*;
-    use crate::tools::run;
 
     #[test]
     fn each_compiler_and_linker_makes_a_program_for_the_platform() {

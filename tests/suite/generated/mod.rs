@@ -1,5 +1,8 @@
 //! Properties of generated programs. `docs/random-programs.md` tells how to run more of them.
 
+#[cfg_attr(unix, path = "fork.rs")]
+#[cfg_attr(windows, path = "thread.rs")]
+mod apart;
 mod coverage;
 mod native;
 

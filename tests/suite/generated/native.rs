@@ -1,26 +1,26 @@
 //! Runs a generated program as compiled code.
 //!
-//! Wrong code may crash, loop or spoil memory, and right code may trap. So it runs in a forked child, which
-//! writes how it ended into shared memory.
+//! Wrong code may crash, loop or spoil memory, and right code may trap. So it runs apart, in a *child*: a
+//! process where there is `fork`, and else a thread.
 
 use std::arch::asm;
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
-use std::{mem, panic, ptr, slice};
+use std::ffi::c_void;
+use std::{panic, ptr, slice};
 
 use springtail::ir::{Error, Module, Scalar};
 use springtail::{Jit, Options, Target, stack};
 use springtail_testkit::programs::{End, IMPORTS, Import, Outcome, Roots, World, set_native_handler};
 
-const REPORT_SIZE: usize = 4096;
-const SECONDS_OF_CPU: libc::rlim_t = 2;
-const SIGNALS: [c_int; 7] =
-    [libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGTRAP, libc::SIGABRT, libc::SIGXCPU];
+use super::apart;
+
+pub const REPORT_SIZE: usize = 4096;
 
 /// The state of a child.
-struct Child<'a> {
+pub struct Child<'a> {
     jit: &'a Jit,
     world: World,
+    /// Where it writes how it ended, with a NUL after.
     report: &'a mut [u8],
 }
 
@@ -28,93 +28,27 @@ thread_local! {
     static CHILD: Cell<*mut c_void> = const { Cell::new(ptr::null_mut()) };
 }
 
-fn child() -> &'static mut Child<'static> {
-    // SAFETY: the child sets it before any generated code runs, has one thread, and never returns. A signal
-    // handler may interrupt another use, but ends the process.
+pub fn child() -> &'static mut Child<'static> {
+    // SAFETY: the child sets it before any generated code runs, has one thread, and never returns. A fault's
+    // handler may interrupt another use, but ends the child.
     unsafe { &mut *CHILD.get().cast() }
 }
 
 /// The text of the program's [`Outcome`], or of whatever went wrong instead.
 pub fn outcome(module: &Module, target: &Target, options: Options) -> String {
+    set_native_handler(call_import);
     let compile = panic::AssertUnwindSafe(|| {
         let mut jit = Jit::for_target(module.clone(), target, options)?;
         IMPORTS.iter().for_each(|import| jit.define_symbol(import.name, (import.address)()));
         jit.finalize().map(|()| jit)
     });
     match panic::catch_unwind(compile) {
-        Ok(Ok(jit)) => (0..10).find_map(|_| run_in_child(&jit)).expect("a child starts"),
+        Ok(Ok(jit)) => apart::run(&jit),
         Ok(Err(error)) => format!("Refused: {error}"),
         Err(payload) => {
             let text = payload.downcast_ref::<String>().map(String::as_str);
             format!("Panicked: {}", text.or(payload.downcast_ref().copied()).unwrap_or("?"))
         }
-    }
-}
-
-/// `None` if the child could not start, because another thread held a lock at the fork.
-fn run_in_child(jit: &Jit) -> Option<String> {
-    set_native_handler(call_import);
-    // SAFETY: the mapping is new, and each process uses it in turn. The child never returns.
-    unsafe {
-        let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
-        let shared = libc::mmap(ptr::null_mut(), REPORT_SIZE, access, sharing, -1, 0);
-        assert_ne!(shared, libc::MAP_FAILED);
-        let pid = libc::fork();
-        assert!(pid >= 0, "fork failed");
-        if pid == 0 {
-            run(&mut Child {
-                jit,
-                world: World::native(),
-                report: slice::from_raw_parts_mut(shared.cast(), REPORT_SIZE),
-            });
-        }
-        let mut status = 0;
-        while libc::waitpid(pid, &mut status, 0) != pid {}
-        let report = std::ffi::CStr::from_ptr(shared.cast()).to_string_lossy().into_owned();
-        libc::munmap(shared, REPORT_SIZE);
-        let was_stuck = libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGALRM;
-        match report.is_empty() {
-            true => (!was_stuck).then(|| format!("Died: status {status:#x}")),
-            false => Some(report),
-        }
-    }
-}
-
-fn run(state: &mut Child) -> ! {
-    let main = state.jit.function::<unsafe extern "C" fn() -> i32>("main").expect("there is a @main");
-    CHILD.set(ptr::from_mut(state).cast());
-    // SAFETY: these calls change only this child. The program is sound unless it is miscompiled, which is
-    // why it runs here.
-    let result = unsafe {
-        // This takes each lock that the walker needs.
-        libc::alarm(2);
-        stack::springtail_find_table(run as *const u8 as _);
-        libc::alarm(0);
-
-        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-        libc::setrlimit(
-            libc::RLIMIT_CPU,
-            &libc::rlimit { rlim_cur: SECONDS_OF_CPU, rlim_max: 2 * SECONDS_OF_CPU },
-        );
-        let spare = Vec::<u8>::with_capacity(1 << 18).leak();
-        let spare = libc::stack_t { ss_sp: spare.as_mut_ptr().cast(), ss_flags: 0, ss_size: 1 << 18 };
-        libc::sigaltstack(&spare, ptr::null_mut());
-        let mut action: libc::sigaction = mem::zeroed();
-        action.sa_sigaction = on_signal as *const u8 as usize;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
-        SIGNALS.into_iter().for_each(|signal| _ = libc::sigaction(signal, &action, ptr::null_mut()));
-        main()
-    };
-    child().end(End::Returned(result))
-}
-
-extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
-    // SAFETY: the kernel gives valid information. For `SIGILL` the address is the instruction's.
-    let address = unsafe { (*info).si_addr() } as usize;
-    match (signal, child().jit.trap_at(address)) {
-        (libc::SIGILL, Some(trap)) => child().end(End::Trapped(trap.code)),
-        (libc::SIGXCPU, _) => child().report("Looped: it did not end"),
-        _ => child().report(&format!("Crashed: signal {signal}, address {address:#x}")),
     }
 }
 
@@ -141,7 +75,9 @@ fn spoil_registers() {
     unsafe {
         #[cfg(target_arch = "x86_64")]
         asm!(
-            ".irp r, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11; mov \\r, -0x2152411; .endr",
+            #[cfg(unix)]
+            "mov rsi, -0x2152411; mov rdi, rsi",
+            ".irp r, rax, rcx, rdx, r8, r9, r10, r11; mov \\r, -0x2152411; .endr",
             ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15; movq xmm\\n, rax; .endr",
             clobber_abi("C")
         );
@@ -161,7 +97,30 @@ fn spoil_registers() {
     }
 }
 
-impl Child<'_> {
+impl<'a> Child<'a> {
+    pub fn new(jit: &'a Jit, report: &'a mut [u8]) -> Child<'a> {
+        Child { jit, world: World::native(), report }
+    }
+
+    /// Calls `@main`, after `prepare` has installed the handlers.
+    pub fn run(&mut self, prepare: fn()) -> ! {
+        let main = self.jit.function::<unsafe extern "C" fn() -> i32>("main").expect("there is a @main");
+        CHILD.set(ptr::from_mut(self).cast());
+        prepare();
+        // SAFETY: the program is sound unless it is miscompiled, which is why it runs here.
+        let result = unsafe { main() };
+        child().end(End::Returned(result))
+    }
+
+    /// Ends at the signal or exception `code`. For an illegal instruction, `address` is its own.
+    pub fn fault(&mut self, code: i32, is_illegal_instruction: bool, address: usize) -> ! {
+        let jit = self.jit;
+        match jit.trap_at(address).filter(|_| is_illegal_instruction) {
+            Some(trap) => self.end(End::Trapped(trap.code)),
+            None => self.report(&format!("Crashed: fault {code:#x}, address {address:#x}")),
+        }
+    }
+
     fn end(&mut self, end: End) -> ! {
         let jit = self.jit;
         let outcome =
@@ -169,11 +128,10 @@ impl Child<'_> {
         self.report(&outcome.map_or_else(|error| error.to_string(), |outcome| outcome.to_string()))
     }
 
-    fn report(&mut self, text: &str) -> ! {
+    pub fn report(&mut self, text: &str) -> ! {
         let length = text.len().min(REPORT_SIZE - 1);
         self.report[..length].copy_from_slice(&text.as_bytes()[..length]);
-        // SAFETY: it only ends the child, and runs none of the parent's exit handlers.
-        unsafe { libc::_exit(0) }
+        apart::leave()
     }
 }
 

@@ -3,19 +3,23 @@
 use std::fs;
 use std::path::PathBuf;
 
+#[cfg(unix)]
 use springtail_testkit::tools::{Linker, Toolchain, run};
 
-use super::{Library, address, finalized, in_own_process, object, parse_file, project_file};
+#[cfg(unix)]
+use super::object;
+use super::{Library, address, finalized, in_own_process, parse_file, project_file};
 
-fn example(name: &str) -> PathBuf {
+pub fn example(name: &str) -> PathBuf {
     project_file("examples/collector").join(name)
 }
 
-fn expected() -> String {
+pub fn expected() -> String {
     fs::read_to_string(example("expected.txt")).unwrap()
 }
 
-fn compile_collector(toolchain: &Toolchain) -> PathBuf {
+#[cfg(unix)]
+pub fn compile_collector(toolchain: &Toolchain) -> PathBuf {
     let output = toolchain.path("collector.o");
     let flags = ["-O1", "-fPIC", "-Wall", "-Wextra", "-Werror", "-c", "-o"];
     run(toolchain.c().args(flags).arg(&output).arg(example("collector.c")));
@@ -23,6 +27,7 @@ fn compile_collector(toolchain: &Toolchain) -> PathBuf {
 }
 
 #[test]
+#[cfg(unix)]
 fn it_finds_the_tables_of_two_objects_however_they_are_linked() {
     let Some(toolchain) = Toolchain::host() else { return };
     let collector = compile_collector(&toolchain);
@@ -48,11 +53,8 @@ fn it_finds_the_tables_of_two_objects_however_they_are_linked() {
 
 #[test]
 fn it_finds_the_tables_of_two_jits() {
-    let Some(toolchain) = Toolchain::host() else { return };
+    let Some(collector) = Library::named("collector") else { return };
     let output = in_own_process(|| {
-        let path = toolchain.path("collector.so");
-        run(toolchain.c().arg("-shared").arg(compile_collector(&toolchain)).arg("-o").arg(&path));
-        let collector = Library::open(&path);
         let finder = springtail::stack::springtail_find_table as *const u8;
         // SAFETY: that variable holds a pointer to a function of this type.
         unsafe { *collector.get::<*mut *const u8>("gc_find_table") = finder };
@@ -66,6 +68,8 @@ fn it_finds_the_tables_of_two_jits() {
         let main = program.function::<unsafe extern "C" fn() -> i32>("main").unwrap();
         // SAFETY: the program has all its imports.
         assert_eq!(unsafe { main() }, 0);
+        // SAFETY: null asks for every stream.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
     });
     assert!(output.as_ref().is_none_or(|output| output.contains(&expected())), "{output:?}");
 }

@@ -1,6 +1,6 @@
 //! Using the JIT: batches, imports, look-ups and failures.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use springtail::ir::{
 use springtail::{Error, Jit, Options, Target};
 
 use super::{address, call, finalized, parse};
+use crate::faults;
 
 type Unary = unsafe extern "C" fn(i32) -> i32;
 
@@ -201,34 +202,26 @@ fn invoke_passes_and_returns_many_values_of_every_type() {
 
 #[test]
 fn a_trap_is_found_at_the_address_of_its_signal() {
-    use std::sync::atomic::AtomicPtr;
-    static JIT: AtomicPtr<Jit> = AtomicPtr::new(std::ptr::null_mut());
-
-    unsafe extern "C" fn handler(_: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
-        // SAFETY: the JIT is alive, and for this signal the address is that of the instruction.
-        unsafe {
-            let trap = (*JIT.load(Ordering::Relaxed)).trap_at((*info).si_addr() as usize);
-            let is_right = trap.is_some_and(|trap| {
-                trap.code == TrapCode::User(7) && trap.to_string() == "user trap 7 in @f at a.ml:2:3"
-            });
-            libc::_exit(if is_right { 7 } else { 1 });
-        }
-    }
+    static PC: AtomicUsize = AtomicUsize::new(0);
 
     let source = "fn c @before() {\ntrap bad_call\n}\nfn c @f() {\ntrap 7 at \"a.ml\":2:3\n}";
     super::in_own_process(|| {
-        let mut jit = finalized(parse(source), &[]);
-        assert_eq!(jit.trap_at(handler as *const () as usize), None);
+        let jit = finalized(parse(source), &[]);
         let function = jit.function::<unsafe extern "C" fn()>("f").unwrap();
-        JIT.store(&raw mut jit, Ordering::Relaxed);
-        // SAFETY: the child installs a handler and traps, and the handler ends it.
-        let status = super::memory::in_fork(|| unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            (action.sa_sigaction, action.sa_flags) = (handler as *const () as usize, libc::SA_SIGINFO);
-            libc::sigaction(libc::SIGILL, &action, std::ptr::null_mut());
-            function();
+        let thread = thread::spawn(move || {
+            faults::catch(|fault| {
+                PC.store(if fault.is_illegal_instruction { fault.pc } else { 1 }, Ordering::Relaxed);
+                faults::abandon_thread()
+            });
+            // SAFETY: it only traps.
+            unsafe { function() }
         });
-        assert_eq!(status, 7);
+        while PC.load(Ordering::Relaxed) == 0 && !thread.is_finished() {
+            thread::yield_now();
+        }
+        let trap = jit.trap_at(PC.load(Ordering::Relaxed)).unwrap();
+        assert_eq!((trap.code, &*trap.to_string()), (TrapCode::User(7), "user trap 7 in @f at a.ml:2:3"));
+        assert_eq!(jit.trap_at(times_ten as *const () as usize), None);
     });
 }
 

@@ -1,15 +1,14 @@
 //! The JIT's memory: its protections, its distances, its limits and its release.
 
-use std::fs;
-use std::ops::Range;
+use springtail::ir::{Address, CallConv, Data, FuncId, Function, Linkage, Module, Signature, Type};
+use springtail::{Jit, Options};
 
-use springtail::ir::{Address, CallConv, Data, DataItem, FuncId, Function, Linkage, Module, Signature, Type};
-use springtail::{Error, Jit, Options};
-
-use super::jit::{apply, define_successor, empty_jit};
+use super::jit::{apply, define_successor};
+#[cfg(windows)]
+use super::windows::mappings;
 use super::{address, call, finalized, in_own_process, parse};
 
-const EVERY_KIND: &str = r#"
+pub const EVERY_KIND: &str = r#"
     data @constant = "text"
     data @pointer = @constant
     writable data @variable = i32 1
@@ -20,17 +19,18 @@ const EVERY_KIND: &str = r#"
     }"#;
 
 /// The addresses, protection and name of each mapping of this process.
-fn mappings() -> Vec<(Range<usize>, String, String)> {
+#[cfg(unix)]
+fn mappings() -> Vec<(std::ops::Range<usize>, String, String)> {
     let parse_line = |line: &str| {
         let fields: Vec<&str> = line.split_whitespace().collect();
         let (start, end) = fields[0].split_once('-').unwrap();
         let [start, end] = [start, end].map(|text| u64::from_str_radix(text, 16).unwrap() as usize);
         (start..end, fields[1][..3].into(), fields[5..].concat())
     };
-    fs::read_to_string("/proc/self/maps").unwrap().lines().map(parse_line).collect()
+    std::fs::read_to_string("/proc/self/maps").unwrap().lines().map(parse_line).collect()
 }
 
-fn protection(address: *const u8) -> Option<String> {
+pub fn protection(address: *const u8) -> Option<String> {
     mappings().into_iter().find(|mapping| mapping.0.contains(&(address as usize))).map(|mapping| mapping.1)
 }
 
@@ -40,7 +40,8 @@ fn define_data(jit: &mut Jit, name: &str, data: Data) {
 }
 
 /// Runs `body` in a forked child, and gives the child's exit status. No other test may be running.
-pub fn in_fork(body: impl FnOnce()) -> i32 {
+#[cfg(unix)]
+fn in_fork(body: impl FnOnce()) -> i32 {
     let mut status = 0;
     // SAFETY: the only other thread waits for this test, and holds no lock.
     unsafe {
@@ -67,12 +68,13 @@ fn each_kind_of_memory_has_its_protection_and_none_is_writable_and_executable() 
 }
 
 #[test]
+#[cfg(unix)] // Windows has its own, in windows.rs.
 fn dropping_a_jit_releases_everything() {
     unsafe extern "C" {
         fn _Unwind_FindEnclosingFunction(return_address: *const u8) -> *const u8;
     }
     in_own_process(|| {
-        let files = || fs::read_dir("/proc/self/fd").unwrap().count();
+        let files = || std::fs::read_dir("/proc/self/fd").unwrap().count();
         let views = || mappings().iter().filter(|mapping| mapping.2.contains("memfd:springtail")).count();
         let files_before = files();
         let mut jit = finalized(parse(EVERY_KIND), &[]);
@@ -117,10 +119,11 @@ fn a_full_jit_says_so_and_goes_on() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no such limits.
 fn refused_memory_is_an_error_that_can_be_retried() {
     in_own_process(|| {
         for resource in [libc::RLIMIT_NOFILE, libc::RLIMIT_FSIZE] {
-            let mut jit = empty_jit();
+            let mut jit = super::jit::empty_jit();
             define_successor(&mut jit, "f", None);
             let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
             // SAFETY: the limits are this process's own, and are put back.
@@ -131,7 +134,7 @@ fn refused_memory_is_an_error_that_can_be_retried() {
                 libc::setrlimit(resource, &limit);
                 result
             };
-            let Err(Error::Memory(message)) = result else { panic!("{result:?}") };
+            let Err(springtail::Error::Memory(message)) = result else { panic!("{result:?}") };
             assert!(
                 message.starts_with("the system refused to create a memory file for code: "),
                 "{message}"
@@ -143,9 +146,11 @@ fn refused_memory_is_an_error_that_can_be_retried() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_forked_child_does_not_write_into_its_parent() {
+    use springtail::ir::DataItem;
     in_own_process(|| {
-        let mut jit = empty_jit();
+        let mut jit = super::jit::empty_jit();
         let old = define_successor(&mut jit, "old", None);
         jit.finalize().unwrap();
         let status = in_fork(|| {

@@ -5,19 +5,27 @@
 mod collector;
 mod determinism;
 mod jit;
+mod library;
+#[cfg(unix)]
 mod linking;
 mod memory;
 mod roots;
 mod unwinding;
+#[cfg(windows)]
+mod windows;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod wine;
 
-use std::ffi::CString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
 use springtail::ir::{self, Module, Scalar};
-use springtail::{Jit, Options, Target};
-use springtail_testkit::tools::{Machine, Toolchain, run};
+use springtail::{Jit, Options};
+#[cfg(unix)]
+use springtail_testkit::tools::Toolchain;
+use springtail_testkit::tools::{Platform, run};
+
+use library::Library;
 
 /// A file of the project.
 fn project_file(path: &str) -> PathBuf {
@@ -59,50 +67,12 @@ fn call(jit: &mut Jit, name: &str, args: &[Scalar]) -> Vec<Scalar> {
     unsafe { jit.invoke(id, args) }.unwrap()
 }
 
-/// Writes the module as an object for this architecture, in the toolchain's folder.
+/// Writes the module as an object for the toolchain's platform, in its folder.
+#[cfg(unix)]
 #[track_caller]
 fn object(toolchain: &Toolchain, name: &str, module: &Module) -> PathBuf {
-    toolchain.write(name, springtail::write_object(module, &Target::host(), Options::default()).unwrap())
-}
-
-/// A shared library that is loaded into this process until it is dropped.
-struct Library(*mut libc::c_void);
-
-impl Library {
-    #[track_caller]
-    fn open(path: &Path) -> Library {
-        let name = CString::new(path.as_os_str().as_bytes()).unwrap();
-        // SAFETY: the library is one that the test has built, and an error is a C string.
-        unsafe {
-            let handle = libc::dlopen(name.as_ptr(), libc::RTLD_NOW);
-            assert!(!handle.is_null(), "{:?}", std::ffi::CStr::from_ptr(libc::dlerror()));
-            Library(handle)
-        }
-    }
-
-    #[track_caller]
-    fn address(&self, name: &str) -> *const u8 {
-        // SAFETY: the handle is open.
-        let address = unsafe { libc::dlsym(self.0, CString::new(name).unwrap().as_ptr()) };
-        assert!(!address.is_null(), "the library has no {name}");
-        address.cast()
-    }
-
-    /// # Safety
-    ///
-    /// `F` must be the type of a pointer to the symbol.
-    #[track_caller]
-    unsafe fn get<F>(&self, name: &str) -> F {
-        // SAFETY: the caller vouches for the type.
-        unsafe { std::mem::transmute_copy(&self.address(name)) }
-    }
-}
-
-impl Drop for Library {
-    fn drop(&mut self) {
-        // SAFETY: the handle is open, and the tests keep nothing from a library that they drop.
-        unsafe { libc::dlclose(self.0) };
-    }
+    let target = toolchain.platform().triple().parse().unwrap();
+    toolchain.write(name, springtail::write_object(module, &target, Options::default()).unwrap())
 }
 
 /// Runs `body` in a process where no other test runs, by starting the running test again. The first
@@ -113,7 +83,7 @@ fn in_own_process(body: impl FnOnce()) -> Option<String> {
         body();
         return None;
     }
-    let mut command = Machine::HOST.command(env::current_exe().unwrap());
+    let mut command = Platform::HOST.command(env::current_exe().unwrap());
     let output = run(command.args(["--exact", thread::current().name().unwrap()]).env(MARK, "1"));
     assert!(output.contains(" 1 passed"), "{output}");
     Some(output)

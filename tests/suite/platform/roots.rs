@@ -5,9 +5,8 @@ use std::fmt::Write;
 
 use springtail::ir::{Scalar, Type};
 use springtail::stack::{self, ExitFrame};
-use springtail_testkit::tools::{Linker, Toolchain, run};
 
-use super::{Library, address, call, finalized, object, parse};
+use super::{Library, address, call, finalized, parse};
 
 /// What [`collect`] adds to every root but null.
 const MOVE: usize = 1000;
@@ -189,9 +188,8 @@ fn a_walk_survives_an_entry_that_tail_calls_a_wider_function() {
     assert_eq!(observe(source, &[]).1, [[frame("inner λ", "b.ml:9"), frame("wide", "a.ml:3:7")]]);
 }
 
-#[test]
-fn one_walk_passes_through_a_jit_and_libraries_that_come_and_go() {
-    let Some(toolchain) = Toolchain::host() else { return };
+/// Walks from a JIT, through the library's `@relay` and back into the JIT.
+fn walk_through(library: &Library) {
     let source = "
         import fn c @collect(word)
         import fn c @linked(word, ref) -> ref
@@ -203,33 +201,34 @@ fn one_walk_passes_through_a_jit_and_libraries_that_come_and_go() {
             call @collect(exitframe)
             ret
         }";
-    for (name, linker) in ["first", "second", "third"].into_iter().zip(Linker::ALL) {
-        let Some(linker) = toolchain.use_linker(linker) else { continue };
-        let linked = parse(&format!(
-            "export fn c @{name}(%callback: word, %x: ref) -> ref {{
-                call %callback() as c()
-                ret %x
-            }}"
-        ));
-        let path = toolchain.path(&format!("{name}.so"));
-        run(toolchain
-            .c()
-            .arg(linker)
-            .arg("-shared")
-            .arg(object(&toolchain, "linked.o", &linked))
-            .arg("-o")
-            .arg(&path));
-        let library = Library::open(&path);
-        let imports = [("collect", collect as *const u8), ("linked", library.address(name))];
-        let mut jit = finalized(parse(source), &imports);
-        assert_eq!(call(&mut jit, "outer", &[reference(8), reference(16)]), [reference(1008)]);
-        let seen = COLLECTIONS.take();
-        let frames: Vec<_> = seen[0].iter().map(|frame| (&frame.function[..], &frame.roots[..])).collect();
-        assert_eq!(frames, [("inner", &[][..]), (name, &[16]), ("outer", &[8])]);
+    let imports = [("collect", collect as *const u8), ("linked", library.address("relay"))];
+    let mut jit = finalized(parse(source), &imports);
+    assert_eq!(call(&mut jit, "outer", &[reference(8), reference(16)]), [reference(1008)]);
+    let seen = COLLECTIONS.take();
+    let frames: Vec<_> = seen[0].iter().map(|frame| (&frame.function[..], &frame.roots[..])).collect();
+    assert_eq!(frames, [("inner", &[][..]), ("relay", &[16]), ("outer", &[8])]);
 
-        // SAFETY: all three addresses are of code that stays loaded.
-        let has_table = |code: *const u8| !unsafe { stack::springtail_find_table(code as usize) }.is_null();
-        let code = [library.address(name), address(&jit, "outer"), collect as *const u8];
-        assert_eq!(code.map(has_table), [true, true, false]);
+    // SAFETY: all three addresses are of code that stays loaded.
+    let has_table = |code: *const u8| !unsafe { stack::springtail_find_table(code as usize) }.is_null();
+    let code = [library.address("relay"), address(&jit, "outer"), collect as *const u8];
+    assert_eq!(code.map(has_table), [true, true, false]);
+}
+
+#[test]
+fn one_walk_passes_through_a_jit_and_a_library() {
+    Library::named("relay").inspect(walk_through);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_walk_follows_libraries_that_come_and_go() {
+    use springtail_testkit::tools::{Linker, Toolchain, run};
+    let Some(toolchain) = Toolchain::host() else { return };
+    let relay = super::object(&toolchain, "relay.o", &super::parse_file(&super::fixture("relay.sir")));
+    for linker in Linker::ALL {
+        let Some(argument) = toolchain.use_linker(linker) else { continue };
+        let path = toolchain.path(&format!("{linker:?}.so"));
+        run(toolchain.c().arg(argument).arg("-shared").arg(&relay).arg("-o").arg(&path));
+        walk_through(&Library::open(&path));
     }
 }

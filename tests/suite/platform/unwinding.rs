@@ -4,10 +4,9 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use springtail::ir::{CallConv, Linkage, Module, Signature, Type};
-use springtail_testkit::tools::{Linker, Toolchain, run};
 
 use super::jit::{define_successor, empty_jit};
-use super::{Library, address, finalized, fixture, object, parse_file};
+use super::{Library, address, finalized, fixture, parse_file};
 
 type Enter = unsafe extern "C-unwind" fn(*const u8) -> i32;
 
@@ -28,26 +27,31 @@ fn assert_panics_through(call: impl FnOnce() -> i32) {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_cpp_exception_and_a_backtrace_pass_through_linked_frames() {
-    let Some(toolchain) = Toolchain::host() else { return };
-    let Some(mut cxx) = toolchain.cxx() else { return };
-    let (main, program) = (toolchain.path("main.o"), toolchain.path("program"));
-    run(cxx.args(["-O2", "-DLINKED", "-c", "-o"]).arg(&main).arg(fixture("exceptions.cpp")));
-    let frames = object(&toolchain, "frames.o", &frames());
-    for linker in Linker::ALL {
-        let Some(linker) = toolchain.use_linker(linker) else { continue };
-        run(toolchain.cxx().unwrap().arg(&linker).args([&main, &frames]).arg("-o").arg(&program));
-        assert_eq!(run(&mut toolchain.command(&program)), format!("{CAUGHT} 1\n"), "{linker:?}");
+    use springtail_testkit::tools::{Toolchain, run};
+    for toolchain in Toolchain::each() {
+        let Some(mut cxx) = toolchain.cxx() else { continue };
+        let (main, program) = (toolchain.path("main.o"), toolchain.program("program"));
+        run(cxx.args(["-O2", "-DLINKED", "-c", "-o"]).arg(&main).arg(fixture("exceptions.cpp")));
+        let frames = super::object(&toolchain, "frames.o", &frames());
+        for &linker in toolchain.linkers() {
+            let Some(linker) = toolchain.use_linker(linker) else { continue };
+            run(toolchain.cxx().unwrap().arg(&linker).args([&main, &frames]).arg("-o").arg(&program));
+            assert_eq!(
+                toolchain.run(&program),
+                format!("{CAUGHT} 1\n"),
+                "{linker:?} {}",
+                toolchain.platform()
+            );
+        }
     }
 }
 
 #[test]
 fn a_cpp_exception_and_a_backtrace_pass_through_jit_frames() {
-    let Some(toolchain) = Toolchain::host() else { return };
-    let Some(mut cxx) = toolchain.cxx() else { return };
-    let path = toolchain.path("exceptions.so");
-    run(cxx.args(["-O2", "-shared", "-fPIC", "-o"]).arg(&path).arg(fixture("exceptions.cpp")));
-    let (library, jit) = (Library::open(&path), finalized(frames(), &[]));
+    let Some(library) = Library::named("exceptions") else { return };
+    let jit = finalized(frames(), &[]);
     // SAFETY: both functions take `enter` and give an `int`.
     let through =
         |name| unsafe { library.get::<extern "C" fn(*const u8) -> i32>(name)(address(&jit, "enter")) };
@@ -64,12 +68,12 @@ fn a_panic_passes_through_jit_frames_and_the_trampoline() {
     assert_panics_through(|| super::call(&mut jit, "narrow", &args).len() as i32);
 }
 
+/// On x86-32 Windows a DLL's `.eh_frame` goes to the copy of libgcc that it is linked with, and Rust's copy is
+/// private to the program.
 #[test]
+#[cfg(not(all(windows, target_arch = "x86")))]
 fn a_panic_passes_through_linked_frames() {
-    let Some(toolchain) = Toolchain::host() else { return };
-    let path = toolchain.path("frames.so");
-    run(toolchain.c().arg("-shared").arg(object(&toolchain, "frames.o", &frames())).arg("-o").arg(&path));
-    let library = Library::open(&path);
+    let Some(library) = Library::named("frames") else { return };
     // SAFETY: that is the type of `enter`, and the callback has the type that it calls.
     assert_panics_through(|| unsafe { library.get::<Enter>("enter")(panicker as *const u8) });
 }
