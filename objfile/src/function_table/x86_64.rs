@@ -190,3 +190,72 @@ impl Info {
 fn number(dwarf: u16) -> Option<u8> {
     [0, 2, 1, 3, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 15].get(usize::from(dwarf)).copied()
 }
+
+#[cfg(test)]
+mod tests {
+    use UnwindOp::{Recall, Remember, Saved};
+    use Word::{Bits, Code};
+    use springtail_codegen::CompiledFunction;
+    use springtail_ir::{CallConv, Linkage, Module, Signature};
+
+    use super::*;
+
+    const RSP: u16 = STACK_POINTER;
+    const RBP: u16 = 6;
+
+    fn cfa(register: u16, offset: i32) -> UnwindOp {
+        UnwindOp::Cfa { register, offset }
+    }
+
+    /// The table of 64 bytes of code that has a `ret` at 60.
+    fn table(steps: &[(u32, UnwindOp)]) -> Option<FunctionTable> {
+        let mut code = CompiledFunction { bytes: vec![0x90; 64], code_size: 64, ..Default::default() };
+        code.bytes[60] = 0xc3;
+        code.unwind.extend(steps.iter().map(|&(offset, op)| UnwindStep { offset, op }));
+        let mut table = FunctionTable::default();
+        let id = Module::new()
+            .declare_function("f", Linkage::Local, Signature::new(CallConv::C, &[], &[]))
+            .unwrap();
+        describe(&mut table, &Placed { id, offset: 0, code: &code })?;
+        Some(table)
+    }
+
+    /// Wine unwinds well enough without the chain, so only this test misses it.
+    #[test]
+    fn a_tail_call_leaves_a_gap_and_the_rest_is_chained() {
+        let exit = |start| [(start, Remember), (start + 5, cfa(RSP, 8)), (start + 6, Recall)];
+        let prologue = [
+            (1, cfa(RSP, 16)),
+            (1, Saved { register: RBP, offset: -16 }),
+            (4, cfa(RBP, 16)),
+            (5, Saved { register: 3, offset: -24 }),
+        ];
+        let table = table(&[&prologue[..], &exit(20), &exit(55)].concat()).unwrap();
+        let first = [Code(0), Code(25), Word::Info(0)];
+        assert_eq!(table.entries, [first, [Code(26), Code(64), Word::Info(16)]].concat());
+        let bits = [0x1505_0501, 0x0001_3405, 0x1204_0304, 0x5001, 0x1500_0021].map(Bits);
+        assert_eq!(table.info, [&bits[..], &first].concat());
+    }
+
+    #[test]
+    fn a_frame_needs_no_frame_pointer() {
+        for (size, codes) in [
+            (8, &[0x0001_0701, 0x0207][..]),
+            (128, &[0x0001_0701, 0xf207]),
+            (136, &[0x0002_0701, 0x0011_0107]),
+            (0x8_0000, &[0x0003_0701, 0x1107, 8]),
+        ] {
+            let table =
+                table(&[(7, cfa(RSP, 8 + size)), (60, cfa(RSP, 8)), (61, cfa(RSP, 8 + size))]).unwrap();
+            assert_eq!(table.entries, [Code(0), Code(64), Word::Info(0)]);
+            assert!(table.info.iter().copied().eq(codes.iter().copied().map(Bits)), "{size}: {table:x?}");
+        }
+    }
+
+    #[test]
+    fn what_the_format_cannot_say_is_refused() {
+        let far_save = [(4, cfa(RBP, 8)), (9, Saved { register: 3, offset: -8 - 248 })];
+        assert!(table(&far_save).is_none());
+        assert!(table(&[(4, cfa(RSP, 24)), (9, Remember), (12, cfa(3, 24))]).is_none());
+    }
+}

@@ -46,13 +46,11 @@ fn link_statically_and_as_dlls(platform: Platform) {
 }
 
 #[test]
-#[ignore = "needs stdcall"]
 fn imports_come_from_objects_or_dlls_on_x86_64() {
     link_statically_and_as_dlls(Platform::WIN64);
 }
 
 #[test]
-#[ignore = "needs stdcall"]
 fn imports_come_from_objects_or_dlls_on_x86_32() {
     link_statically_and_as_dlls(Platform::WIN32);
 }

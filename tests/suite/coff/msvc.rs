@@ -102,7 +102,6 @@ fn programs(linker: &Linker) -> [PathBuf; 3] {
 }
 
 #[test]
-#[ignore = "needs stdcall"]
 fn programs_run_with_no_c_library() {
     for platform in springtail_testkit::tools::Platform::WINDOWS {
         let (Some(linker), Some(_)) = (Linker::new(platform.machine), find("wine")) else { return };
@@ -118,7 +117,6 @@ fn programs_run_with_no_c_library() {
 }
 
 #[test]
-#[ignore = "needs stdcall"]
 fn arm64_programs_link() {
     let Some(linker) = Linker::new(Machine::Aarch64) else { return };
     for program in programs(&linker) {
