@@ -199,7 +199,12 @@ fn count_jumps_of_explicit_frames(platform: Platform) {
             let code = decode_from_file(platform.machine, &file, &name, compiled[&id].code_size);
             let case = format!("@{} in the {platform} {what}:\n{code}", module.name(id));
             assert_eq!(count_tail_jumps(&code), tail_calls, "the jumps of {case}");
-            let calls = code.0.iter().filter(|instruction| matches!(instruction.flow, Flow::Call(_))).count();
+            // A prologue that aligns the stack calls the rest of its own function.
+            let leaves = |flow: &Flow| match flow {
+                Flow::Call(Operand::Code(offset)) => *offset == 0 || code.index_of(*offset).is_none(),
+                flow => matches!(flow, Flow::Call(_)),
+            };
+            let calls = code.0.iter().filter(|instruction| leaves(&instruction.flow)).count();
             assert!(
                 calls <= count(id, |op| matches!(op, Op::Call(..) | Op::Copy(_) | Op::Fill(_))),
                 "{case}"
