@@ -26,6 +26,11 @@ impl CTypes {
         self.result.as_ref().filter(|result| result.as_aggregate().is_some())
     }
 
+    /// Whether a parameter or the result is an aggregate.
+    pub fn has_aggregate(&self) -> bool {
+        self.params.iter().chain(&self.result).any(|ty| ty.as_aggregate().is_some())
+    }
+
     fn value_types(&self) -> (Vec<Type>, Vec<Type>) {
         let params = self.aggregate_result().into_iter().chain(&self.params);
         let results = self.result.iter().filter(|_| self.aggregate_result().is_none());

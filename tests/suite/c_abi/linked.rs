@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use springtail::{Options, System, Target};
+use springtail::ir::{AggregateKind, CType};
+use springtail::{Arch, Options, System, Target};
 use springtail_testkit::signatures::Case;
 use springtail_testkit::tools::{Machine, Platform, Toolchain, find, run};
 
@@ -13,6 +14,35 @@ use super::{batches, compile_cases, fixture, module};
 enum Compiler {
     Gcc,
     Clang,
+}
+
+/// Whether this is one of the two cases, listed in `docs/calling-c.md`, where clang leaves the platform's rule.
+fn clang_differs(target: &Target, case: &Case) -> bool {
+    let types = case.signature.to_c_types();
+    match (target.arch(), target.system()) {
+        (Arch::X86_32, System::WindowsGnu) => types.result.is_some_and(|ty| is_float_in_union(&ty, false)),
+        // Its `va_arg` is right, so only a fixed parameter matters.
+        (Arch::Arm64, System::WindowsMsvc) if case.signature.variadic => {
+            let mut registers = 0;
+            types.params[..types.fixed].iter().any(|ty| {
+                let is_pair = (9..=16).contains(&target.layout(ty).size);
+                registers += 1 + usize::from(is_pair);
+                is_pair && registers == 9
+            })
+        }
+        _ => false,
+    }
+}
+
+fn is_float_in_union(ty: &CType, is_in_union: bool) -> bool {
+    match ty.as_aggregate().map(|aggregate| (aggregate.kind(), aggregate.members())) {
+        None => is_in_union && ty.value_type().is_float(),
+        Some((AggregateKind::Union, [only])) => is_float_in_union(only, true),
+        Some((AggregateKind::Struct | AggregateKind::Array(1), [only])) => {
+            is_float_in_union(only, is_in_union)
+        }
+        Some(_) => false,
+    }
 }
 
 /// Builds and runs cases for one target.
@@ -49,10 +79,10 @@ impl Rig {
         let (model, mut counts) = (self.target.data_model(), vec![0; compilers.len()]);
         for (number, batch) in batches().enumerate() {
             for (&compiler, count) in compilers.iter().zip(&mut counts) {
-                let cases = batch.clone();
+                let is_fair = |case: &&Case| compiler == Compiler::Gcc || !clang_differs(&self.target, case);
+                let cases: Vec<Case> = batch.iter().filter(is_fair).cloned().collect();
                 let mut options = Options::default();
-                options.few_registers =
-                    (number % 2 == 0) == (compiler == Compiler::Clang) && compilers.len() > 1;
+                options.few_registers = (number + compiler as usize) % 2 == 1;
                 let ours = springtail::write_object(&module(&cases, model), &self.target, options).unwrap();
                 let theirs = compile_cases(&self.toolchain, self.command(compiler)?, &cases, model);
                 self.judge(compiler, &cases, link([self.toolchain.write("ir.o", ours), theirs]));

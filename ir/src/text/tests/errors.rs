@@ -4,7 +4,7 @@ use super::{EVERYTHING, parse, printed, random};
 
 /// Checks that the errors are just at the parts between `«` and `»`, with these words in their messages.
 #[track_caller]
-fn check(marked: &str, messages: &[&str]) {
+pub(super) fn check(marked: &str, messages: &[&str]) {
     let (mut source, mut spans) = (String::new(), Vec::new());
     for character in marked.chars() {
         match character {

@@ -1,5 +1,6 @@
 //! Tests of the text form: what it accepts and prints here, and what it refuses in `errors.rs`.
 
+mod c_types;
 mod errors;
 
 use super::mnemonic::INSTRUCTIONS;
@@ -68,7 +69,8 @@ fn text_reads_the_same_however_it_was_saved() {
 fn the_reference_parses_and_names_every_instruction() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ir.md");
     let reference = std::fs::read_to_string(path).unwrap();
-    let examples: Vec<_> = reference.split("```sir\n").skip(1).collect();
+    let pages = [&reference, include_str!("../../../../docs/calling-c.md")];
+    let examples: Vec<_> = pages.iter().flat_map(|page| page.split("```sir\n").skip(1)).collect();
     assert!(!examples.is_empty());
     for example in examples {
         printed(&module(example.split_once("```").unwrap().0));
