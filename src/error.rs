@@ -23,6 +23,15 @@ pub enum Error {
         user: String,
     },
 
+    /// The host has nothing for a thread-local import, to which no one address can be given.
+    #[error("in @{user}: no loaded library has a thread-local variable for the import @{name}")]
+    UnresolvedThreadLocal {
+        /// The import.
+        name: String,
+        /// A function that uses it.
+        user: String,
+    },
+
     /// A symbol is used, but has no definition yet.
     #[error("in @{user}: @{name} is declared but not defined")]
     Undefined {
@@ -35,6 +44,15 @@ pub enum Error {
     /// The JIT is full, or the system refused it memory.
     #[error("{0}")]
     Memory(String),
+
+    /// The JIT could not write its perf map.
+    #[error("cannot write {path}: {cause}")]
+    PerfMap {
+        /// The map.
+        path: String,
+        /// The system's answer.
+        cause: std::io::Error,
+    },
 
     /// A function that was asked for is missing, is not finalised, or has another signature.
     #[error("{0}")]

@@ -31,9 +31,10 @@
 //! | --- | --- |
 //! | `all-targets` | every architecture |
 //! | `object` | object files |
+//! | `gdb` | telling gdb about a JIT's code |
 //! | `disasm` | the disassemblers |
 //! | `wasm` | the WebAssembly translator |
-//! | `cli` | the `springtail` program, and the three before |
+//! | `cli` | the `springtail` program, and the four before |
 
 mod compile;
 #[cfg(feature = "disasm")]
@@ -41,6 +42,7 @@ mod disasm;
 mod error;
 mod interpret;
 mod jit;
+mod locate;
 #[cfg(feature = "object")]
 mod object;
 mod options;
@@ -52,9 +54,10 @@ pub use disasm::disassemble;
 pub use error::Error;
 pub use interpret::interpret;
 pub use jit::{CFunction, CResult, CValue, Jit, Trap};
+pub use locate::{Location, locate};
 #[cfg(feature = "object")]
 pub use object::{write_object, write_object_timed};
-pub use options::Options;
+pub use options::{Options, ThreadModel};
 pub use springtail_codegen::{OptLevel, System};
 pub use springtail_ir as ir;
 #[cfg(feature = "wasm")]

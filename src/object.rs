@@ -40,11 +40,21 @@ pub fn write_object_timed(
     if let Some(symbol) = module.symbols().iter().find(is_missing) {
         return Err(ir::Error::new("it is declared but not defined").in_symbol(module.name(symbol)).into());
     }
+    if options.function_sections && target.system().is_windows() {
+        return Err(Error::Target(format!(
+            "only ELF can have a section for each function, and {target} has COFF"
+        )));
+    }
     let mut compilers = Compilers::new(*target, options);
     let functions = compilers.compile(module, module.defined())?;
     let object = compilers.linking(|| {
         let text = Text::new(target.machine(), target.system(), module, &functions, |_| 0)?;
-        if target.system().is_windows() { write_coff(&text) } else { write_elf(&text) }
+        let text = text.with_debug_info(options.debug_info);
+        if target.system().is_windows() {
+            write_coff(&text)
+        } else {
+            write_elf(&text, options.function_sections)
+        }
     })?;
     Ok((object, compilers.timings()))
 }

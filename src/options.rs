@@ -1,6 +1,20 @@
 //! The choices that do not depend on the target.
 
+use springtail_codegen::{System, ThreadAccess};
+
 use crate::OptLevel;
+
+/// How an ELF object finds thread-local data. In an executable, the linker simplifies either.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ThreadModel {
+    /// Through TLS descriptors, which work anywhere. On x86, no float stays in a register across a look-up.
+    #[default]
+    Dynamic,
+    /// At a fixed offset from the thread pointer, with no call and no frame. It is for executables and the
+    /// libraries that they start with: `dlopen` has only some hundreds of bytes for all such data.
+    InitialExec,
+}
 
 /// The choices that do not depend on the target. Start from the default and set fields.
 ///
@@ -27,6 +41,19 @@ pub struct Options {
     /// 2 GiB. By default that is 1 GiB on a 64-bit host and 64 MiB on a 32-bit one, or twice what is first
     /// finalised if that is more.
     pub jit_capacity: Option<usize>,
+    /// Record where every instruction comes from: for [`locate`](crate::locate), and in an object as DWARF.
+    /// The code is the same either way.
+    pub debug_info: bool,
+    /// Have a JIT describe its code to gdb. It needs Linux, and the Cargo feature `gdb`.
+    pub gdb: bool,
+    /// Have a JIT list its functions in `/tmp/perf-PID.map`, for perf. It needs Linux.
+    pub perf_map: bool,
+    /// Give each function and datum of an ELF object its own section, so that `--gc-sections` can drop it.
+    pub function_sections: bool,
+    /// How an ELF object finds thread-local data.
+    pub thread_model: ThreadModel,
+    /// Whether the code is for this process.
+    pub(crate) is_jit: bool,
 }
 
 impl Default for Options {
@@ -38,18 +65,30 @@ impl Default for Options {
             annotate: false,
             few_registers: false,
             jit_capacity: None,
+            debug_info: false,
+            gdb: false,
+            perf_map: false,
+            function_sections: false,
+            thread_model: ThreadModel::default(),
+            is_jit: false,
         }
     }
 }
 
 impl Options {
     /// What the compiler of one function needs to know.
-    pub(crate) fn for_compiler(self) -> springtail_codegen::Options {
+    pub(crate) fn for_compiler(self, system: System) -> springtail_codegen::Options {
         let mut options = springtail_codegen::Options::default();
         options.level = self.level;
         options.timings = self.timings;
         options.annotate = self.annotate;
         options.few_registers = self.few_registers;
+        options.thread_access = match self.thread_model {
+            _ if self.is_jit => ThreadAccess::Tables(springtail_runtime::thread_tables()),
+            _ if system.is_windows() => ThreadAccess::ImageIndex,
+            ThreadModel::Dynamic => ThreadAccess::Descriptor,
+            ThreadModel::InitialExec => ThreadAccess::InitialExec,
+        };
         options
     }
 }

@@ -168,7 +168,7 @@ impl Target {
 
     /// A compiler of single functions, for tools that want machine code without linking it.
     pub fn compiler(&self, options: Options) -> Box<dyn Compile> {
-        let options = options.for_compiler();
+        let options = options.for_compiler(self.system);
         match self.arch {
             #[cfg(any(feature = "all-targets", target_arch = "x86", target_arch = "x86_64"))]
             Arch::X86_64 | Arch::X86_32 => {

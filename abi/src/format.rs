@@ -1,7 +1,7 @@
 //! The layout of a frame table. Every field is 32 bits, little-endian and aligned.
 //!
 //! ```text
-//! | header | root sets, positions and strings, mixed | functions | safepoints | traps |
+//! | header | root sets, positions and strings, mixed | functions | safepoints | traps | lines |
 //! ```
 //!
 //! A record refers to another by its offset from the start of the table, and to code by its offset from
@@ -13,8 +13,9 @@ pub const MAGIC: [u8; 4] = *b"SPFT";
 /// The version of the format. A reader must refuse any other.
 pub const VERSION: u32 = 1;
 
-/// The start of the ELF note that points to a table: the sizes of its name and descriptor, its type, and
-/// its name. The descriptor follows, and is the signed 32-bit distance from itself to the table.
+/// The start of the ELF note that points to a run of tables: the sizes of its name and descriptor, its type, and
+/// its name. The descriptor follows, and is the signed 32-bit distance from itself to the
+/// first table. The others follow it directly, and then a zero word.
 pub const NOTE_START: &[u8; 24] = b"\x0b\0\0\0\x04\0\0\0\x01\0\0\0Springtail\0\0";
 
 /// The section of a Windows image that lists its tables, each by its 32-bit offset from the image's base.
@@ -22,7 +23,7 @@ pub const NOTE_START: &[u8; 24] = b"\x0b\0\0\0\x04\0\0\0\x01\0\0\0Springtail\0\0
 pub const IMAGE_SECTION: &str = ".sprtail";
 
 /// The size of the header in bytes.
-pub const HEADER_SIZE: usize = 44;
+pub const HEADER_SIZE: usize = 52;
 
 /// Where the header holds the signed distance from the start of the table to the start of the code.
 pub const CODE_FIELD: usize = 12;
@@ -44,6 +45,8 @@ pub(crate) const FUNCTIONS: Array<5> = Array { field: 20 };
 pub(crate) const SAFEPOINTS: Array<3> = Array { field: 28 };
 /// Instruction, reason, position.
 pub(crate) const TRAPS: Array<3> = Array { field: 36 };
+/// Start, file, line, column.
+pub(crate) const LINES: Array<4> = Array { field: 44 };
 
 /// Which stack a function's frame is on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -32,6 +32,8 @@ mod tests {
         let none = table.root_set(&[], None);
         table.safepoint(14, none, None);
         table.trap(18, 3, Some(PLACE));
+        table.line(12, None);
+        table.line(16, Some(Position { line: 9, ..PLACE }));
         table.function("four", 32, 8, 0, FrameKind::Native);
         let roots = table.root_set(&[-8, 16], None);
         table.safepoint(40, roots, None);
@@ -42,17 +44,18 @@ mod tests {
     #[test]
     fn the_bytes_are_those_of_the_documentation_and_equal_records_are_shared() {
         let text = |bytes: &[u8; 4]| i32::from_le_bytes(*bytes);
-        let expected: [&[i32]; 10] = [
-            &[text(b"SPFT"), 1, 216, 0, 40, 2, 128, 3, 168, 1, 204],
-            &[1, text(b"f\0\0\0")],                // 44
-            &[2, 0, 0, 0, -8, 16],                 // 52
-            &[4, text(b"a.ml"), 0],                // 76
-            &[76, 7, 0],                           // 88
-            &[0, 0, 0, 0],                         // 100
-            &[4, text(b"four"), 0],                // 116
-            &[0, 20, 44, 32, 0, 32, 8, 116, 0, 0], // 128
-            &[9, 52, 88, 14, 100, 0, 40, 52, 0],   // 168
-            &[18, 3, 88],                          // 204
+        let expected: [&[i32]; 11] = [
+            &[text(b"SPFT"), 1, 256, 0, 40, 2, 136, 3, 176, 1, 212, 2, 224],
+            &[1, text(b"f\0\0\0")],                // 52
+            &[2, 0, 0, 0, -8, 16],                 // 60
+            &[4, text(b"a.ml"), 0],                // 84
+            &[84, 7, 0],                           // 96
+            &[0, 0, 0, 0],                         // 108
+            &[4, text(b"four"), 0],                // 124
+            &[0, 20, 52, 32, 0, 32, 8, 124, 0, 0], // 136
+            &[9, 60, 96, 14, 108, 0, 40, 60, 0],   // 176
+            &[18, 3, 96],                          // 212
+            &[12, 0, 0, 0, 16, 84, 9, 0],          // 224
         ];
         assert_eq!(example().as_chunks().0.iter().map(text).collect::<Vec<_>>(), expected.concat());
     }
@@ -71,6 +74,8 @@ mod tests {
         assert_eq!([9, 10, 14, 40].map(roots), [Some(vec![-8, 16]), None, Some(vec![]), Some(vec![-8, 16])]);
         assert_eq!(table.trap_at(code + 18), Some(TrapInfo { reason: 3, position: Some(PLACE) }));
         assert_eq!((table.trap_at(code + 19), table.function_at(code - 1)), (None, None));
+        let line = |offset| table.position_at(code + offset).map_or(0, |position| position.line);
+        assert_eq!([7, 8, 12, 16, 18, 19, 20, 32].map(line), [0, 7, 0, 9, 7, 9, 0, 0]);
     }
 
     #[test]

@@ -178,6 +178,18 @@ impl<'a> FrameTable<'a> {
         Some(TrapInfo { reason, position: self.position(position) })
     }
 
+    /// Where the code at `address` comes from. A table with no lines knows that only for the first byte of
+    /// a trap, and for the last byte of a safepoint's call.
+    pub fn position_at(&self, address: usize) -> Option<Position<'a>> {
+        let line = || {
+            let function = self.offset_of(self.function_at(address)?.address)?;
+            let [start, file, line, column] = self.last_not_above(LINES, self.offset_of(address)?)?;
+            (start >= function && file != 0).then_some(Position { file: self.string(file)?, line, column })
+        };
+        let trap = self.trap_at(address).and_then(|trap| trap.position);
+        trap.or_else(line).or_else(|| self.safepoint_at(address.checked_add(1)?)?.position())
+    }
+
     fn offset_of(&self, address: usize) -> Option<u32> {
         address.checked_sub(self.code().start)?.try_into().ok()
     }

@@ -9,7 +9,7 @@ use crate::format::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RootSet(u32);
 
-/// Builds one frame table. Functions, safepoints and traps must each come in the order of their offsets.
+/// Builds one frame table. The records of each kind must come in the order of their offsets.
 ///
 /// Equal root sets, positions and file names are stored once. The bytes depend only on the calls made.
 #[derive(Debug)]
@@ -19,6 +19,7 @@ pub struct TableBuilder<'a> {
     functions: Vec<[u32; 5]>,
     safepoints: Vec<[u32; 3]>,
     traps: Vec<[u32; 3]>,
+    lines: Vec<[u32; 4]>,
     root_sets: HashMap<(&'a [i32], Option<GuestState>), u32>,
     files: HashMap<&'a str, u32>,
     positions: HashMap<[u32; 3], u32>,
@@ -31,6 +32,7 @@ impl Default for TableBuilder<'_> {
             functions: Vec::new(),
             safepoints: Vec::new(),
             traps: Vec::new(),
+            lines: Vec::new(),
             root_sets: HashMap::new(),
             files: HashMap::new(),
             positions: HashMap::new(),
@@ -72,10 +74,19 @@ impl<'a> TableBuilder<'a> {
         self.traps.push([offset, reason, position]);
     }
 
+    /// Says where the code comes from, from the code offset `start` up to the next line or function.
+    pub fn line(&mut self, start: u32, position: Option<Position<'a>>) {
+        let [file, line, column] = position.map_or([0; 3], |position| self.position_fields(position));
+        self.lines.push([start, file, line, column]);
+    }
+
+    fn position_fields(&mut self, Position { file, line, column }: Position<'a>) -> [u32; 3] {
+        [*self.files.entry(file).or_insert_with(|| push_string(&mut self.bytes, file)), line, column]
+    }
+
     fn position(&mut self, position: Option<Position<'a>>) -> u32 {
-        let Some(Position { file, line, column }) = position else { return 0 };
-        let file = *self.files.entry(file).or_insert_with(|| push_string(&mut self.bytes, file));
-        let fields = [file, line, column];
+        let Some(position) = position else { return 0 };
+        let fields = self.position_fields(position);
         *self.positions.entry(fields).or_insert_with(|| push_fields(&mut self.bytes, fields))
     }
 
@@ -86,6 +97,7 @@ impl<'a> TableBuilder<'a> {
         push_array(&mut bytes, FUNCTIONS, &self.functions);
         push_array(&mut bytes, SAFEPOINTS, &self.safepoints);
         push_array(&mut bytes, TRAPS, &self.traps);
+        push_array(&mut bytes, LINES, &self.lines);
         let size = i32::try_from(bytes.len()).ok()?;
         bytes[..MAGIC.len()].copy_from_slice(&MAGIC);
         set_field(&mut bytes, VERSION_FIELD, VERSION);

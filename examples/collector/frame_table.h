@@ -12,6 +12,7 @@ struct table {
     uint32_t version, size;
     int32_t code;
     uint32_t code_size, function_count, functions, safepoint_count, safepoints, trap_count, traps;
+    uint32_t line_count, lines;
 };
 struct function { uint32_t start, size, name, frame_size, frame_kind; };
 struct safepoint { uint32_t return_offset, roots, position; };
@@ -50,10 +51,12 @@ static inline int search_notes(struct dl_phdr_info *object, size_t size, void *d
             if (memcmp(notes + at, &note_start, sizeof note_start)) continue;
             const char *descriptor = notes + at + sizeof note_start;
             const struct table *table = (const void *)(descriptor + *(const int32_t *)descriptor);
-            if (memcmp(table->magic, "SPFT", 4) || table->version != 1) abort();
-            if (covers(table, search->address)) {
-                search->found = table;
-                return 1;
+            for (; table->magic[0]; table = follow(table, table->size)) {
+                if (memcmp(table->magic, "SPFT", 4) || table->version != 1) abort();
+                if (covers(table, search->address)) {
+                    search->found = table;
+                    return 1;
+                }
             }
         }
     }

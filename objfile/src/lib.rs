@@ -2,18 +2,22 @@
 //!
 //! [`Text`] lays compiled functions out and describes them, for the JIT and for objects alike. An object
 //! is then made in two steps: `sections.rs` places code, data and symbols in a way that suits any format,
-//! and `elf.rs` or `coff/` adds what is the format's own.
+//! and `elf/` or `coff/` adds what is the format's own.
 
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "object")]
 mod coff;
+#[cfg(feature = "object")]
+mod dwarf;
 mod eh_frame;
 #[cfg(feature = "object")]
 mod elf;
 mod function_table;
 #[cfg(feature = "object")]
 mod sections;
+#[cfg(feature = "object")]
+mod symbol_file;
 mod text;
 
 #[cfg(feature = "object")]

@@ -4,11 +4,15 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use object::write::{Object, Relocation, SectionId, StandardSection, Symbol, SymbolId, SymbolSection};
-use object::{Architecture, BinaryFormat, Endianness, RelocationFlags, SymbolFlags, SymbolKind, SymbolScope};
+use object::{
+    Architecture, BinaryFormat, Endianness, RelocationFlags, SectionKind, SymbolFlags, SymbolKind,
+    SymbolScope,
+};
 use springtail_codegen::CompiledFunction;
 use springtail_ir::{self as ir, DataRelocation, Error, Linkage, Module};
 
-use crate::{Machine, Text};
+use crate::dwarf::DebugTarget;
+use crate::{Machine, Placed, Text};
 
 /// The most bytes of code and data in one object, so that 32-bit displacements reach them all.
 const MAX_SIZE: u64 = i32::MAX as u64;
@@ -29,8 +33,10 @@ impl Place {
 /// An object with its code and data in place, and no relocations yet.
 pub(crate) struct Sections<'a> {
     pub object: Object<'static>,
-    /// The start of the code.
+    /// The start of the code, unless that is split.
     pub text: Place,
+    /// Whether each function and datum has a section of its own.
+    pub is_split: bool,
     /// The words of data that hold addresses, each with the place of its datum.
     addresses: Vec<(Place, DataRelocation)>,
     module: &'a Module,
@@ -41,7 +47,7 @@ pub(crate) struct Sections<'a> {
 }
 
 impl<'a> Sections<'a> {
-    pub fn new(format: BinaryFormat, text: &Text<'a>) -> Result<Sections<'a>, Error> {
+    pub fn new(format: BinaryFormat, text: &Text<'a>, is_split: bool) -> Result<Sections<'a>, Error> {
         let module = text.module;
         let architecture = match text.machine {
             Machine::X86_64 => Architecture::X86_64,
@@ -50,12 +56,12 @@ impl<'a> Sections<'a> {
         };
         let mut object = Object::new(format, architecture, Endianness::Little);
         let section = object.section_id(StandardSection::Text);
-        let code = text.bytes();
-        let mut total = code.len() as u64;
-        object.set_section_data(section, code, CompiledFunction::ALIGN.into());
+        let (mut total, align) = (u64::from(text.size()), CompiledFunction::ALIGN.into());
+        object.set_section_data(section, if is_split { Vec::new() } else { text.bytes() }, align);
         let mut sections = Sections {
             object,
             text: Place { section, offset: 0 },
+            is_split,
             addresses: Vec::new(),
             module,
             symbols: vec![None; module.symbols().len()],
@@ -63,8 +69,15 @@ impl<'a> Sections<'a> {
         };
 
         for function in text.functions() {
-            let place = sections.text.plus(function.offset.into());
-            sections.define(function.id.into(), SymbolKind::Text, place, function.code.code_size.into());
+            let mut place = sections.text.plus(function.offset.into());
+            if is_split {
+                place = Place {
+                    section: sections.section_for(StandardSection::Text, function.id.into()),
+                    offset: 0,
+                };
+                sections.object.set_section_data(place.section, function.code.bytes.clone(), align);
+            }
+            sections.define(function.id.into(), place, function.code.code_size.into());
         }
         let word = text.machine.word_size();
         for &symbol in module.defined() {
@@ -84,34 +97,71 @@ impl<'a> Sections<'a> {
     fn add_data(&mut self, symbol: ir::Symbol, data: &ir::Data, word: ir::WordSize) {
         let mut image = data.image(word);
         let has_addresses = !image.relocations.is_empty();
+        let is_zero = !has_addresses && image.bytes.iter().all(|&byte| byte == 0);
+        let is_thread_local = self.module.declaration(symbol).is_thread_local;
         let kind = match (data.writable, has_addresses) {
+            _ if is_thread_local && is_zero && self.object.has_uninitialized_tls() => {
+                StandardSection::UninitializedTls
+            }
+            _ if is_thread_local => StandardSection::Tls,
             (false, false) => StandardSection::ReadOnlyData,
             (false, true) => StandardSection::ReadOnlyDataWithRel,
-            (true, false) if image.bytes.iter().all(|&byte| byte == 0) => StandardSection::UninitializedData,
+            (true, _) if is_zero => StandardSection::UninitializedData,
             (true, _) => StandardSection::Data,
         };
-        let section = self.object.section_id(kind);
+        let section = self.section_for(kind, symbol);
         // An empty datum takes a byte, so that no two have one address.
         let (room, align) = (image.size.max(1), data.align.into());
-        let offset = if kind == StandardSection::UninitializedData {
+        let offset = if self.object.section(section).is_bss() {
             self.object.append_section_bss(section, room, align)
         } else {
             image.bytes.resize(room as usize, 0);
             self.object.append_section_data(section, &image.bytes, align)
         };
         let place = Place { section, offset };
-        self.define(symbol, SymbolKind::Data, place, image.size);
+        self.define(symbol, place, image.size);
         self.addresses.extend(image.relocations.into_iter().map(|relocation| (place, relocation)));
     }
 
-    fn define(&mut self, symbol: ir::Symbol, kind: SymbolKind, place: Place, size: u64) {
+    /// The section for a definition. Linkers know some names with several dots, such as `.data.rel.ro`.
+    fn section_for(&mut self, kind: StandardSection, symbol: ir::Symbol) -> SectionId {
+        match self.is_split {
+            true => self.object.add_subsection(kind, self.module.name(symbol).replace('.', "_").as_bytes()),
+            false => self.object.section_id(kind),
+        }
+    }
+
+    /// Where a function starts.
+    pub fn code_of(&self, function: &Placed<'_>) -> Place {
+        let symbol = self.symbols[ir::Symbol::from(function.id).index()];
+        symbol.and_then(|symbol| self.place_of(symbol)).expect("every function is defined")
+    }
+
+    fn define(&mut self, symbol: ir::Symbol, place: Place, size: u64) {
         let scope = match self.module.declaration(symbol).linkage {
             Linkage::Export => SymbolScope::Dynamic,
             Linkage::Hidden => SymbolScope::Linkage,
             _ => SymbolScope::Compilation,
         };
-        self.symbols[symbol.index()] =
-            Some(self.add_symbol(&self.linker_name(symbol), kind, scope, Some(place), size));
+        self.declare(symbol, scope, Some(place), size);
+    }
+
+    fn declare(
+        &mut self,
+        symbol: ir::Symbol,
+        scope: SymbolScope,
+        place: Option<Place>,
+        size: u64,
+    ) -> SymbolId {
+        let declaration = self.module.declaration(symbol);
+        let kind = match declaration.kind {
+            ir::SymbolKind::Function(..) => SymbolKind::Text,
+            ir::SymbolKind::Data(_) if declaration.is_thread_local => SymbolKind::Tls,
+            ir::SymbolKind::Data(_) => SymbolKind::Data,
+        };
+        let id = self.add_symbol(&self.linker_name(symbol), kind, scope, place, size);
+        self.object.symbol_mut(id).weak = declaration.is_weak;
+        *self.symbols[symbol.index()].insert(id)
     }
 
     /// The name of `symbol` in the object. On 32-bit Windows, that of a `stdcall` function ends in the size of
@@ -151,16 +201,7 @@ impl<'a> Sections<'a> {
 
     /// The object's symbol for one of the module's.
     pub fn symbol(&mut self, symbol: ir::Symbol) -> SymbolId {
-        if let Some(id) = self.symbols[symbol.index()] {
-            return id;
-        }
-        let declaration = self.module.declaration(symbol);
-        let kind = match declaration.kind {
-            ir::SymbolKind::Function(..) => SymbolKind::Text,
-            ir::SymbolKind::Data(_) => SymbolKind::Data,
-        };
-        let id = self.add_symbol(&self.linker_name(symbol), kind, SymbolScope::Dynamic, None, 0);
-        *self.symbols[symbol.index()].insert(id)
+        self.symbols[symbol.index()].unwrap_or_else(|| self.declare(symbol, SymbolScope::Dynamic, None, 0))
     }
 
     /// The symbol that the linker knows as `name`. A local symbol of that name is another one.
@@ -203,6 +244,39 @@ impl<'a> Sections<'a> {
             let symbol = self.symbol(address.target);
             let addend = if is_narrow { (address.addend as i32).into() } else { address.addend };
             self.relocate(datum.plus(address.offset), absolute, symbol, addend)?;
+        }
+        Ok(())
+    }
+
+    /// Adds DWARF, if `text` is to have it. `absolute` fills in an address, and `in_section` 32 bits with an
+    /// offset from the start of the linked section.
+    pub fn add_debug_info(
+        &mut self,
+        text: &Text<'_>,
+        absolute: RelocationFlags,
+        in_section: RelocationFlags,
+    ) -> Result<(), Error> {
+        let mut added = Vec::new();
+        for debug in if text.has_debug_info { text.dwarf()? } else { Vec::new() } {
+            let section = self.object.add_section(Vec::new(), debug.name.into(), SectionKind::Debug);
+            self.object.set_section_data(section, debug.bytes, 1);
+            added.push((debug.name, Place { section, offset: 0 }, debug.relocations));
+        }
+        for (_, start, relocations) in &added {
+            for relocation in relocations {
+                let (flags, target) = match relocation.target {
+                    DebugTarget::Function(index) => (absolute, self.code_of(&text.functions()[index])),
+                    DebugTarget::Section(name) => {
+                        (in_section, added.iter().find(|it| it.0 == name).expect("it has contents").1)
+                    }
+                };
+                self.relocate_locally(
+                    start.plus(relocation.offset as u64),
+                    flags,
+                    target,
+                    relocation.addend,
+                )?;
+            }
         }
         Ok(())
     }

@@ -27,6 +27,7 @@ pub struct Text<'a> {
     pub(crate) module: &'a Module,
     functions: Vec<Placed<'a>>,
     size: u32,
+    pub(crate) has_debug_info: bool,
 }
 
 impl<'a> Text<'a> {
@@ -38,8 +39,14 @@ impl<'a> Text<'a> {
         functions: &'a [(FuncId, CompiledFunction)],
         room_after: impl Fn(&CompiledFunction) -> u64,
     ) -> Result<Text<'a>, Error> {
-        let mut text =
-            Text { machine, system, module, functions: Vec::with_capacity(functions.len()), size: 0 };
+        let mut text = Text {
+            machine,
+            system,
+            module,
+            functions: Vec::with_capacity(functions.len()),
+            size: 0,
+            has_debug_info: false,
+        };
         for &(id, ref code) in functions {
             let offset = text.size.next_multiple_of(CompiledFunction::ALIGN);
             let end = u64::from(offset) + code.bytes.len() as u64 + room_after(code);
@@ -50,6 +57,28 @@ impl<'a> Text<'a> {
             text.functions.push(Placed { id, offset, code });
         }
         Ok(text)
+    }
+
+    /// Chooses whether the frame table places every instruction in the source, and an object has DWARF.
+    pub fn with_debug_info(self, has_debug_info: bool) -> Text<'a> {
+        Text { has_debug_info, ..self }
+    }
+
+    /// One of the functions, as a text of its own.
+    #[cfg(feature = "object")]
+    pub(crate) fn only(&self, function: &Placed<'a>) -> Text<'a> {
+        let (functions, size) = (vec![Placed { offset: 0, ..*function }], function.code.bytes.len() as u32);
+        Text { functions, size, ..*self }
+    }
+
+    /// The module that the functions belong to.
+    pub fn module(&self) -> &'a Module {
+        self.module
+    }
+
+    /// The size in bytes.
+    pub fn size(&self) -> u32 {
+        self.size
     }
 
     /// The system that the code is for.
@@ -77,6 +106,22 @@ impl<'a> Text<'a> {
         bytes
     }
 
+    /// Where the source defines a function, or else the first place that its code names.
+    pub(crate) fn position_of(&self, function: &Placed<'_>) -> Option<SourcePos> {
+        let own = self.module.function(function.id).and_then(|body| body.own_position());
+        own.or_else(|| function.code.marks.iter().find_map(|mark| mark.position))
+    }
+
+    /// Each offset in a function at which the source position changes, and that of its body even if it does
+    /// not. The prologue has the function's position, and so has a first instruction with none.
+    pub(crate) fn lines(&self, function: &Placed<'a>) -> impl Iterator<Item = (u32, Option<SourcePos>)> {
+        let (home, marks) = (self.position_of(function), &function.code.marks);
+        let body = marks.first().map(|mark| (mark.offset, mark.position.or(home)));
+        let prologue = body.is_none_or(|(offset, _)| offset > 0).then_some((0, home));
+        let changes = marks.windows(2).filter(|pair| pair[0].position != pair[1].position);
+        prologue.into_iter().chain(body).chain(changes.map(|pair| (pair[1].offset, pair[1].position)))
+    }
+
     /// The frame table, with zero in its [`CODE_FIELD`](springtail_abi::CODE_FIELD).
     pub fn frame_table(&self) -> Result<Vec<u8>, Error> {
         let position = |position: Option<SourcePos>| {
@@ -84,7 +129,7 @@ impl<'a> Text<'a> {
             Some(Position { file: self.module.files().get(file.index())?, line, column })
         };
         let mut table = TableBuilder::default();
-        for &Placed { id, offset, code } in &self.functions {
+        for function @ &Placed { id, offset, code } in &self.functions {
             table.function(self.module.name(id), offset, code.code_size, code.frame_size, code.frame_kind);
             // Many safepoints may share one large set, which must not be read again for each.
             let mut sets = HashMap::new();
@@ -96,6 +141,9 @@ impl<'a> Text<'a> {
             }
             for trap in &code.traps {
                 table.trap(offset + trap.offset, trap.code.number(), position(trap.position));
+            }
+            if self.has_debug_info {
+                self.lines(function).for_each(|(start, place)| table.line(offset + start, position(place)));
             }
         }
         table.finish(self.size).ok_or_else(|| Error::new("the frame table passes the limit of 2 GiB"))

@@ -2,15 +2,21 @@
 //!
 //! It needs no compiler, so a linked program can use the walker too.
 
+mod first_use;
 mod memory;
 mod os;
 mod tables;
+mod thread_data;
 #[cfg(any(unix, all(target_arch = "x86", target_env = "gnu")))]
 mod unwind;
 mod walk;
 
 pub use memory::{CodeMemory, MemoryError, Request};
+#[cfg(all(feature = "gdb", target_os = "linux"))]
+pub use os::SymbolFile;
+pub use os::thread::keeping_errno;
 pub use os::{UnwindTables, host_symbol};
 pub use springtail_abi::Position;
-pub use tables::{FrameTables, springtail_find_table};
+pub use tables::{FrameTables, find_table, springtail_find_table};
+pub use thread_data::{ThreadDatum, thread_tables};
 pub use walk::{ExitFrame, Frame, Frames, walk};

@@ -92,6 +92,16 @@ impl Finder {
     }
 }
 
+/// The frame table that covers the byte at `address`, in any JIT or loaded object of the process.
+///
+/// # Safety
+///
+/// If there is generated code at `address`, it must stay loaded while the result is used.
+pub unsafe fn find_table<'a>(address: usize) -> Option<FrameTable<'a>> {
+    // SAFETY: the caller vouches for the code.
+    unsafe { Finder::default().find(address) }
+}
+
 /// For collectors in C: the frame table that covers the byte at `address`, in any JIT or loaded object of
 /// the process, or null. For a return address, ask for the byte before.
 ///
@@ -101,5 +111,5 @@ impl Finder {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn springtail_find_table(address: usize) -> *const u8 {
     // SAFETY: the caller vouches for the code.
-    unsafe { Finder::default().find(address) }.map_or(ptr::null(), |table| table.bytes().as_ptr())
+    unsafe { find_table(address) }.map_or(ptr::null(), |table| table.bytes().as_ptr())
 }

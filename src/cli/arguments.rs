@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, ValueEnum};
-use springtail::{OptLevel, Options, Target};
+use springtail::{OptLevel, Options, Target, ThreadModel};
 
 use super::failure::Failure;
 
@@ -22,8 +22,16 @@ pub enum Command {
         /// The object file, or `-` for standard output
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
+        /// Add DWARF line tables and function entries, for debuggers and profilers
+        #[arg(short = 'g')]
+        debug_info: bool,
+        /// Give each function and datum its own ELF section, for the linker's --gc-sections
+        #[arg(long)]
+        function_sections: bool,
         #[command(flatten)]
         machine: Machine,
+        #[command(flatten)]
+        linking: Linking,
         #[command(flatten)]
         compiling: Compiling,
     },
@@ -33,6 +41,8 @@ pub enum Command {
         input: Input,
         #[command(flatten)]
         machine: Machine,
+        #[command(flatten)]
+        linking: Linking,
         #[command(flatten)]
         compiling: Compiling,
     },
@@ -80,8 +90,14 @@ pub struct Run {
     #[arg(long, value_name = "NAME")]
     pub invoke: Option<String>,
     /// Use the reference interpreter
-    #[arg(long, conflicts_with_all = ["level", "jobs"])]
+    #[arg(long, conflicts_with_all = ["level", "jobs", "debug_info", "perf_map"])]
     pub interpret: bool,
+    /// Describe the code to gdb
+    #[arg(short = 'g')]
+    pub debug_info: bool,
+    /// List the functions in /tmp/perf-PID.map, for perf
+    #[arg(long)]
+    pub perf_map: bool,
     #[command(flatten)]
     pub compiling: Compiling,
     /// The arguments of the program, or of the function
@@ -130,6 +146,19 @@ impl Machine {
             target = extended.map_err(Failure::usage)?;
         }
         Ok(target)
+    }
+}
+
+#[derive(Args)]
+pub struct Linking {
+    /// Find ELF thread-local data with no call; not for a library that dlopen loads
+    #[arg(long)]
+    initial_exec: bool,
+}
+
+impl Linking {
+    pub fn thread_model(&self) -> ThreadModel {
+        if self.initial_exec { ThreadModel::InitialExec } else { ThreadModel::Dynamic }
     }
 }
 

@@ -47,16 +47,20 @@ fn perform(command: Command) -> Result<u8, Failure> {
         Command::Wast { files, wasm: WasmMode::Native, compiling } => {
             return script::run(&files, compiling.options(OptLevel::O0));
         }
-        Command::Build { input, output, machine, compiling } => {
+        Command::Build { input, output, debug_info, function_sections, machine, linking, compiling } => {
             let target = machine.target()?;
             if is_same_file(&input.file, &output) {
                 return Err(Failure::usage(format!("the output {} is also the input", output.display())));
             }
-            let program = Program::load(&input, target)?;
-            output::write_file(&output, &compile(&program, target, compiling.options(OptLevel::O2))?)?;
+            let mut options = compiling.options(OptLevel::O2);
+            (options.debug_info, options.function_sections) = (debug_info, function_sections);
+            options.thread_model = linking.thread_model();
+            let program = Program::load_with(&input, target.into(), debug_info)?;
+            output::write_file(&output, &compile(&program, target, options)?)?;
         }
-        Command::Disasm { input, machine, compiling } => {
-            let (target, options) = (machine.target()?, compiling.options(OptLevel::O2));
+        Command::Disasm { input, machine, linking, compiling } => {
+            let (target, mut options) = (machine.target()?, compiling.options(OptLevel::O2));
+            options.thread_model = linking.thread_model();
             let program = Program::load(&input, target)?;
             if options.timings {
                 compile(&program, target, options)?;

@@ -116,8 +116,11 @@ impl Origin {
 
     /// Why the program could not be compiled or linked.
     pub fn failure(&self, error: springtail::Error) -> Failure {
-        let status =
-            if let springtail::Error::Memory(_) = error { Status::Stopped } else { Status::BadInput };
+        let status = match error {
+            springtail::Error::Memory(_) | springtail::Error::PerfMap { .. } => Status::Stopped,
+            springtail::Error::Target(_) => return Failure::usage(error),
+            _ => Status::BadInput,
+        };
         Failure { status, text: self.diagnostic(&error.to_string(), None) }
     }
 }

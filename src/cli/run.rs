@@ -25,7 +25,8 @@ pub fn run(arguments: &Run) -> Result<u8, Failure> {
         None => choose_main(&program, arguments)?,
     };
 
-    let options = arguments.compiling.options(OptLevel::O0);
+    let mut options = arguments.compiling.options(OptLevel::O0);
+    (options.gdb, options.perf_map) = (arguments.debug_info, arguments.perf_map);
     let results = match arguments.interpret {
         true => interpret(program, function, &args, options),
         false => compile_and_call(program, function, &args, options),

@@ -53,7 +53,13 @@ impl<'m> Bridge<'m> {
                 SymbolKind::Function(id, _) => {
                     _ = shell.declare_function(name, linkage, module.function_signature(id).clone())?
                 }
+                SymbolKind::Data(id) if declaration.is_thread_local => {
+                    data.push((shell.declare_thread_local(name, linkage)?, module.data(id)))
+                }
                 SymbolKind::Data(id) => data.push((shell.declare_data(name, linkage)?, module.data(id))),
+            }
+            if declaration.is_weak {
+                shell.set_weak(symbol)?;
             }
         }
         let mut bridge = Bridge {
@@ -90,7 +96,8 @@ impl<'m> Bridge<'m> {
     fn find_address(&mut self, symbol: Symbol) -> Result<u64, Error> {
         self.define_stub(symbol)?;
         self.jit.finalize().map_err(plain)?;
-        let Some(address) = self.jit.address(symbol).map(|address| address.expose_provenance() as u64) else {
+        let address = self.jit.address(symbol).map(|address| address.expose_provenance() as u64);
+        let Some(address) = address.or(self.module.declaration(symbol).is_weak.then_some(0)) else {
             return Err(Error::new(format!(
                 "the import @{} is in no loaded library",
                 self.module.name(symbol)

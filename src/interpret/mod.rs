@@ -13,11 +13,12 @@ use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use springtail_runtime::keeping_errno;
+
 use crate::ir::interp::{Host, Interpreter, Stop};
 use crate::ir::{Error, FuncId, Module, Scalar, Signature, Symbol, Type, WordSize};
 use bridge::Bridge;
 use probe::Probe;
-use system::keeping_errno;
 
 /// The bytes for the stack slots of all frames. Pages that are never touched cost nothing.
 const SLOT_MEMORY: usize = 64 << 20;

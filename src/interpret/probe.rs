@@ -2,7 +2,8 @@
 //!
 //! Good pages are remembered until C runs and may unmap them.
 
-use super::system::{Pages, keeping_errno};
+use super::keeping_errno;
+use super::system::Pages;
 use crate::ir::Error;
 
 /// No system has smaller pages.

@@ -1,9 +1,9 @@
-//! What the interpreter asks of the system: whether a byte may be read or written, and the thread's errors.
+//! What the interpreter asks of the system: whether a byte may be read or written.
 
 #[cfg(unix)]
-pub(super) use linux::{Pages, keeping_errno};
+pub(super) use linux::Pages;
 #[cfg(windows)]
-pub(super) use windows::{Pages, keeping_errno};
+pub(super) use windows::Pages;
 
 #[cfg(unix)]
 mod linux {
@@ -44,23 +44,12 @@ mod linux {
             }
         }
     }
-
-    /// Does work of the interpreter's own without changing the `errno` that the program may be about to read.
-    pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
-        // SAFETY: the C library gives the address of this thread's `errno`.
-        let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
-        let result = work();
-        // SAFETY: the same.
-        unsafe { *errno = saved };
-        result
-    }
 }
 
 #[cfg(windows)]
 mod windows {
     use std::ptr;
 
-    use windows_sys::Win32::Foundation::{GetLastError, SetLastError};
     use windows_sys::Win32::System::Memory::{
         MEM_COMMIT, MEMORY_BASIC_INFORMATION, PAGE_EXECUTE_READWRITE, PAGE_EXECUTE_WRITECOPY, PAGE_GUARD,
         PAGE_NOACCESS, PAGE_READWRITE, PAGE_WRITECOPY, VirtualQuery,
@@ -84,22 +73,5 @@ mod windows {
             let is_readable = page.State == MEM_COMMIT && page.Protect & (PAGE_NOACCESS | PAGE_GUARD) == 0;
             is_readable && (!is_store || page.Protect & WRITABLE != 0)
         }
-    }
-
-    /// Does work of the interpreter's own without changing the `errno` or the system's last error, which the
-    /// program may be about to read.
-    pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
-        unsafe extern "C" {
-            fn _errno() -> *mut i32;
-        }
-        // SAFETY: both are this thread's own.
-        let (last_error, errno) = unsafe { (GetLastError(), *_errno()) };
-        let result = work();
-        // SAFETY: the same.
-        unsafe {
-            *_errno() = errno;
-            SetLastError(last_error);
-        }
-        result
     }
 }

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 
 use springtail_codegen::{LibraryCall, RelocationTarget};
+use springtail_runtime::ThreadDatum;
 
 use crate::Error;
-use crate::ir::{Linkage, Module, Symbol};
+use crate::ir::{Declaration, Linkage, Module, Symbol};
 
 /// Where something is.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Binding {
+    /// It is 0 for a weak import that is missing, and the handle for a thread-local datum.
     pub address: Option<usize>,
     /// The address of its entry in the global offset table.
     pub entry: Option<usize>,
@@ -21,7 +23,8 @@ pub(super) struct Bindings {
     /// The library calls, then the symbols.
     table: Vec<Binding>,
     undo: Vec<(usize, Binding)>,
-    /// What the host has given for imports.
+    thread_data: HashMap<Symbol, ThreadDatum>,
+    /// What the host has given for imports and weak definitions.
     pub given: HashMap<String, usize>,
 }
 
@@ -57,6 +60,36 @@ impl Bindings {
         self.given.get(name).copied().or_else(|| Some(springtail_runtime::host_symbol(name)? as usize))
     }
 
+    /// Binds a definition to `address`, unless it is weak and the host has given another.
+    pub fn define(&mut self, module: &Module, symbol: Symbol, address: usize) {
+        let declaration = module.declaration(symbol);
+        let given = declaration.is_weak.then(|| self.given.get(&declaration.name).copied()).flatten();
+        self.change(RelocationTarget::Symbol(symbol)).address = Some(given.unwrap_or(address));
+    }
+
+    /// Binds a thread-local symbol to what the runtime has made for it, if it could.
+    pub fn bind_thread_local(
+        &mut self,
+        symbol: Symbol,
+        name: &str,
+        datum: Option<ThreadDatum>,
+    ) -> Result<(), Error> {
+        let datum = datum.ok_or_else(|| {
+            let most = ThreadDatum::MOST;
+            Error::Memory(format!("in @{name}: the JITs of a process can have only {most} thread-local data"))
+        })?;
+        self.change(RelocationTarget::Symbol(symbol)).address = Some(datum.handle());
+        self.thread_data.insert(symbol, datum);
+        Ok(())
+    }
+
+    /// The running thread's copy of a thread-local datum that is bound, or that the host has.
+    pub fn thread_address(&self, symbol: Symbol, declaration: &Declaration) -> Option<usize> {
+        let import =
+            || (declaration.linkage == Linkage::Import).then(|| ThreadDatum::in_host(&declaration.name))?;
+        self.thread_data.get(&symbol).map(ThreadDatum::address).or_else(import)
+    }
+
     /// Binds `target` if it is the host's, and otherwise checks that the module defines it.
     pub fn require(&mut self, module: &Module, target: RelocationTarget, user: Symbol) -> Result<(), Error> {
         if self.get(target).address.is_some() {
@@ -68,12 +101,18 @@ impl Bindings {
             RelocationTarget::Library(LibraryCall::Memset) => libc::memset as *const () as usize,
             RelocationTarget::Symbol(symbol) if module.is_defined(symbol) => return Ok(()),
             RelocationTarget::Symbol(symbol) => {
-                let (name, user) = (module.name(symbol), module.name(user));
-                if module.declaration(symbol).linkage != Linkage::Import {
+                let (declaration, name, user) =
+                    (module.declaration(symbol), module.name(symbol), module.name(user));
+                if declaration.linkage != Linkage::Import {
                     return Err(Error::Undefined { name: name.into(), user: user.into() });
                 }
+                if declaration.is_thread_local {
+                    let missing = || Error::UnresolvedThreadLocal { name: name.into(), user: user.into() };
+                    ThreadDatum::in_host(name).ok_or_else(missing)?;
+                    return self.bind_thread_local(symbol, name, ThreadDatum::of_host(name));
+                }
                 let unresolved = || Error::UnresolvedImport { name: name.into(), user: user.into() };
-                self.find_import(name).ok_or_else(unresolved)?
+                self.find_import(name).or(declaration.is_weak.then_some(0)).ok_or_else(unresolved)?
             }
         };
         self.change(target).address = Some(address);
@@ -88,5 +127,8 @@ impl Bindings {
         for (index, binding) in self.undo.drain(..).rev() {
             self.table[index] = binding;
         }
+        let mut thread_data = std::mem::take(&mut self.thread_data);
+        thread_data.retain(|&symbol, _| self.address(symbol).is_some());
+        self.thread_data = thread_data;
     }
 }

@@ -11,16 +11,20 @@
 //! The global offset table is only a name for those scattered entries. They hold whole addresses, so the
 //! host's symbols may lie at any distance.
 
+use std::alloc::Layout;
+use std::{ptr, slice};
+
 use springtail_abi::{CODE_FIELD, FrameTable};
 use springtail_codegen::{CompiledFunction, RelocationKind, RelocationTarget};
 use springtail_objfile::{Machine, Placed, Text};
-use springtail_runtime::{CodeMemory, FrameTables, MemoryError, Request, UnwindTables};
+use springtail_runtime::{CodeMemory, FrameTables, MemoryError, Request, ThreadDatum, UnwindTables};
 
 use super::bindings::Bindings;
 use super::relocate::{BRANCH26_REACH, Patcher, VENEER_SIZE, needs_entry};
+use super::tools::{Batch, Tools};
 use super::unwind::{HostUnwindData, UnwindData};
-use crate::Error;
 use crate::ir::{self, DataImage, FuncId, Module, Symbol, SymbolKind, WordSize};
+use crate::{Error, Options};
 
 const WORD: usize = size_of::<usize>();
 const DEFAULT_CAPACITY: u64 = if WORD == 8 { 1 << 30 } else { 64 << 20 };
@@ -29,11 +33,12 @@ const DEFAULT_CAPACITY: u64 = if WORD == 8 { 1 << 30 } else { 64 << 20 };
 #[derive(Debug)]
 pub(super) struct Image {
     // The tables are withdrawn before the memory that holds them is dropped.
+    tools: Tools,
     frame_tables: FrameTables,
     unwind_tables: UnwindTables,
     /// Reserved for the first batch, whose size has a say in the capacity.
     memory: Option<CodeMemory>,
-    capacity: Option<usize>,
+    options: Options,
     machine: Machine,
 }
 
@@ -42,6 +47,8 @@ struct Datum {
     symbol: Symbol,
     image: DataImage,
     writable: bool,
+    /// For a thread-local datum, the shape of each copy. The constants have what a copy starts with.
+    copies: Option<Layout>,
     /// Where it is in the constants or the data.
     offset: u64,
 }
@@ -63,9 +70,9 @@ fn memory_error(error: MemoryError) -> Error {
 }
 
 impl Image {
-    pub fn new(machine: Machine, capacity: Option<usize>) -> Image {
+    pub fn new(machine: Machine, options: Options) -> Result<Image, Error> {
         let (frame_tables, unwind_tables) = Default::default();
-        Image { frame_tables, unwind_tables, memory: None, capacity, machine }
+        Ok(Image { tools: Tools::new(options)?, frame_tables, unwind_tables, memory: None, options, machine })
     }
 
     pub fn frame_table(&self, address: usize) -> Option<FrameTable<'_>> {
@@ -100,19 +107,20 @@ impl Image {
         let (mut constants, mut variables) = (Request { size: 0, align: 1 }, Request { size: 0, align: 1 });
         let data = lay_out_data(module, symbols, &mut constants, &mut variables);
         let entries = resolve(module, functions, &data, bindings)?;
-        let text = self.lay_out_code(module, functions)?;
+        let text = self.lay_out_code(module, functions)?.with_debug_info(self.options.debug_info);
         let (mut code, mut frame_table) = (text.bytes(), text.frame_table()?);
         let unwind = <HostUnwindData as UnwindData>::new(&text)?;
         let entries_offset = append(&mut constants, (entries.len() * WORD) as u64, WORD as u32);
         let frame_table_offset = append(&mut constants, frame_table.len() as u64, 4);
-        let unwind_offset = append(&mut constants, UnwindData::size(&unwind) as u64, WORD as u32);
+        let unwind_size = UnwindData::size(&unwind);
+        let unwind_offset = append(&mut constants, unwind_size as u64, WORD as u32);
 
         // Give everything an address.
         let requests =
             [Request { size: code.len() as u64, align: CompiledFunction::ALIGN }, constants, variables];
         let memory = match &mut self.memory {
             Some(memory) => memory,
-            none => none.insert(reserve(self.capacity, &requests)?),
+            none => none.insert(reserve(self.options.jit_capacity, &requests)?),
         };
         let [code_at, constants_at, variables_at] = memory.allocate(requests).map_err(memory_error)?;
         let [entries_at, frame_table_at, unwind_at] =
@@ -122,11 +130,17 @@ impl Image {
         };
         let function_at = |function: &Placed<'_>| code_at + function.offset as usize;
         for function in text.functions() {
-            bindings.change(RelocationTarget::Symbol(function.id.into())).address =
-                Some(function_at(function));
+            bindings.define(module, function.id.into(), function_at(function));
         }
         for datum in &data {
-            bindings.change(RelocationTarget::Symbol(datum.symbol)).address = Some(datum_at(datum));
+            let Some(layout) = datum.copies else {
+                bindings.define(module, datum.symbol, datum_at(datum));
+                continue;
+            };
+            let image = ptr::slice_from_raw_parts(datum_at(datum) as *const u8, datum.image.bytes.len());
+            // SAFETY: the image is written below, before any use, and the memory outlives the bindings.
+            let copies = unsafe { ThreadDatum::new(image, layout) };
+            bindings.bind_thread_local(datum.symbol, module.name(datum.symbol), copies)?;
         }
         for (index, &target) in entries.iter().enumerate() {
             bindings.change(target).entry = Some(entries_at + index * WORD);
@@ -168,6 +182,10 @@ impl Image {
                     .map_err(memory_error)?;
                 self.frame_tables.register(frame_table_at as *const u8);
             }
+            // SAFETY: it has just been written, and never changes.
+            let unwind = unsafe { slice::from_raw_parts(unwind_at as *const u8, unwind_size) };
+            // After a failure, the tables stay behind for code that nothing leads to.
+            self.tools.announce(Batch { text: &text, code_at, unwind, unwind_at })?;
         }
         Ok(())
     }
@@ -215,8 +233,15 @@ fn lay_out_data(
         let data = module.data(id)?;
         let image = data.image(WordSize::HOST);
         // An empty datum takes a byte, so that no two have one address.
-        let offset = append(if data.writable { variables } else { constants }, image.size.max(1), data.align);
-        Some(Datum { symbol, image, writable: data.writable, offset })
+        let size = image.size.max(1);
+        if module.declaration(symbol).is_thread_local {
+            let layout = Layout::from_size_align(size as usize, data.align as usize);
+            let offset = append(constants, image.bytes.len() as u64, 1);
+            let copies = Some(layout.expect("the module has checked the datum"));
+            return Some(Datum { symbol, image, writable: false, copies, offset });
+        }
+        let offset = append(if data.writable { variables } else { constants }, size, data.align);
+        Some(Datum { symbol, image, writable: data.writable, copies: None, offset })
     };
     symbols.iter().filter_map(lay_out).collect()
 }

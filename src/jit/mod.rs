@@ -4,6 +4,7 @@ mod bindings;
 mod invoke;
 mod link;
 mod relocate;
+mod tools;
 mod typed;
 mod unwind;
 
@@ -14,7 +15,7 @@ pub use typed::{CFunction, CResult, CValue};
 use crate::compile::Compilers;
 use crate::ir::{self, FuncId, Linkage, Module, Scalar, Signature, Symbol, TrapCode, Type};
 use crate::stack::Position;
-use crate::{Error, Options, Target, Timings};
+use crate::{Error, Location, Options, Target, Timings};
 use bindings::Bindings;
 use invoke::Trampolines;
 use link::Image;
@@ -57,6 +58,7 @@ pub struct Jit {
     /// How many of the module's definitions are finalised.
     finalized: usize,
     compilers: Compilers,
+    /// Dropped before the image, which holds the first contents of the thread-local data.
     bindings: Bindings,
     trampolines: Trampolines,
     image: Image,
@@ -94,10 +96,10 @@ impl Jit {
         Ok(Jit {
             module,
             finalized: 0,
-            compilers: Compilers::new(*target, options),
+            compilers: Compilers::new(*target, Options { is_jit: true, ..options }),
             bindings: Bindings::default(),
             trampolines: Trampolines::default(),
-            image: Image::new(target.machine(), options.jit_capacity),
+            image: Image::new(target.machine(), options)?,
         })
     }
 
@@ -113,7 +115,7 @@ impl Jit {
 
     /// Gives the address for an import called `name`. Any other import is looked for among the process's
     /// dynamic symbols, and in the maths library. An import keeps the address that it had when the first
-    /// use of it was finalised.
+    /// use of it was finalised. The address also replaces a weak definition that is finalised later.
     pub fn define_symbol(&mut self, name: &str, address: *const u8) {
         self.bindings.given.insert(name.into(), address as usize);
     }
@@ -155,15 +157,19 @@ impl Jit {
         self.module.truncate_definitions(self.finalized);
     }
 
-    /// The address of a function or datum that is finalised, or of an import that can be found.
+    /// The address of a function or datum that is finalised, or of an import that can be found. For a
+    /// thread-local datum it is that of the running thread's copy.
     pub fn address(&self, symbol: impl Into<Symbol>) -> Option<*const u8> {
         let symbol = symbol.into();
         self.module.symbols().get(symbol.index())?;
         let declaration = self.module.declaration(symbol);
+        if declaration.is_thread_local {
+            return self.bindings.thread_address(symbol, declaration).map(|address| address as *const u8);
+        }
         let import = || {
             (declaration.linkage == Linkage::Import).then(|| self.bindings.find_import(&declaration.name))?
         };
-        Some(self.bindings.address(symbol).or_else(import)? as *const u8)
+        Some(self.bindings.address(symbol).or_else(import).filter(|&address| address != 0)? as *const u8)
     }
 
     fn function_address(&self, id: FuncId) -> Result<usize, Error> {
@@ -215,10 +221,14 @@ impl Jit {
     /// The trap of the instruction at `pc`, if this JIT has one there. It neither locks nor allocates, so
     /// a signal handler may call it.
     pub fn trap_at(&self, pc: usize) -> Option<Trap<'_>> {
-        let table = self.image.frame_table(pc)?;
-        let trap = table.trap_at(pc)?;
-        let (code, function) = (TrapCode::from_number(trap.reason)?, table.function_at(pc)?.name);
-        Some(Trap { code, function, position: trap.position })
+        let Location { function, position, trap, .. } = self.locate(pc)?;
+        Some(Trap { code: trap?, function, position })
+    }
+
+    /// What the byte at `address` belongs to, if it is an instruction's in this JIT. For a return address,
+    /// ask for the byte before. A signal handler may call this too.
+    pub fn locate(&self, address: usize) -> Option<Location<'_>> {
+        Location::in_table(self.image.frame_table(address)?, address)
     }
 
     /// The time spent so far in each phase, if [`Options::timings`] is set.

@@ -13,6 +13,7 @@ mod c_library_only;
 mod coff;
 mod command_line;
 #[cfg(unix)]
+mod debugging;
 mod encodings;
 mod explicit_frames;
 mod faults;
@@ -29,6 +30,7 @@ mod program;
 mod selection;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod stepping;
+mod symbols;
 mod tail_arities;
 #[cfg(unix)]
 mod tail_jumps;

@@ -36,6 +36,7 @@ impl Pointers {
         if text.system == System::WindowsMsvc
             && declaration.linkage == Linkage::Import
             && is_data(declaration)
+            && !declaration.is_weak
         {
             let name = import_name(text.machine, &declaration.name);
             let add = || sections.add_symbol(&name, SymbolKind::Data, SymbolScope::Dynamic, None, 0);
@@ -92,10 +93,15 @@ pub(super) fn add_exports(sections: &mut Sections<'_>, text: &Text<'_>) -> Resul
     let mut directives = Vec::new();
     for &symbol in text.module.defined() {
         let (declaration, id) = (text.module.declaration(symbol), sections.symbol(symbol));
+        // Code can reach only its own image's thread-local data.
+        if declaration.is_thread_local {
+            continue;
+        }
         if is_msvc && is_data(declaration) && matches!(declaration.linkage, Linkage::Export | Linkage::Hidden)
         {
             let name = import_name(text.machine, &declaration.name);
-            add_pointer(sections, text.machine, &name, SymbolScope::Linkage, id)?;
+            let pointer = add_pointer(sections, text.machine, &name, SymbolScope::Linkage, id)?;
+            sections.object.symbol_mut(pointer).weak = declaration.is_weak;
         }
         if declaration.linkage != Linkage::Export {
             continue;

@@ -6,7 +6,7 @@ use object::pe::{self, RelocationType};
 use object::write::{Symbol, SymbolSection};
 use object::{BinaryFormat, RelocationFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope};
 use springtail_abi::{CODE_FIELD, IMAGE_SECTION};
-use springtail_codegen::{RelocationKind, RelocationTarget, System};
+use springtail_codegen::{RelocationKind, RelocationTarget, System, ThreadField};
 use springtail_ir::Error;
 
 use crate::function_table::Word;
@@ -17,12 +17,15 @@ use linkage::Pointers;
 /// The object that holds `text` and the data of its module. Every symbol that is not an import must be
 /// defined.
 pub fn write_coff(text: &Text<'_>) -> Result<Vec<u8>, Error> {
-    let mut sections = Sections::new(BinaryFormat::Coff, text)?;
+    let mut sections = Sections::new(BinaryFormat::Coff, text, false)?;
+    check_thread_locals(text)?;
+    let Types { absolute, in_section, .. } = Types::of(text.machine);
     let mut pointers = Pointers::default();
     for function in text.functions() {
         relocate_code(&mut sections, &mut pointers, text, function)?;
     }
-    sections.relocate_data(Types::of(text.machine).absolute)?;
+    sections.relocate_data(absolute)?;
+    sections.add_debug_info(text, absolute, in_section)?;
     linkage::add_exports(&mut sections, text)?;
     if !text.functions().is_empty() {
         match (text.machine, text.system) {
@@ -37,6 +40,20 @@ pub fn write_coff(text: &Text<'_>) -> Result<Vec<u8>, Error> {
     sections.finish()
 }
 
+/// Neither MinGW's ld nor every loader aligns a thread's block further than the heap does.
+fn check_thread_locals(text: &Text<'_>) -> Result<(), Error> {
+    let most = 2 * text.machine.word_size().bytes();
+    for declaration in text.module.defined().iter().map(|&symbol| text.module.declaration(symbol)) {
+        if let (true, springtail_ir::SymbolKind::Data(id)) = (declaration.is_thread_local, declaration.kind)
+            && text.module.data(id).is_some_and(|data| data.align > most)
+        {
+            let error = Error::new(format!("this target aligns thread-local data to at most {most} bytes"));
+            return Err(error.in_symbol(&declaration.name));
+        }
+    }
+    Ok(())
+}
+
 fn flags(typ: RelocationType) -> RelocationFlags {
     RelocationFlags::Coff { typ }
 }
@@ -49,29 +66,40 @@ struct Types {
     relative: RelocationFlags,
     /// 32 bits of S + A, less the image's base.
     in_image: RelocationFlags,
+    /// 32 bits of S + A, less the start of its section of the image.
+    in_section: RelocationFlags,
 }
 
 impl Types {
     fn of(machine: Machine) -> Types {
-        let [absolute, relative, in_image] = match machine {
-            Machine::X86_64 => {
-                [pe::IMAGE_REL_AMD64_ADDR64, pe::IMAGE_REL_AMD64_REL32, pe::IMAGE_REL_AMD64_ADDR32NB]
-            }
-            Machine::X86_32 => {
-                [pe::IMAGE_REL_I386_DIR32, pe::IMAGE_REL_I386_REL32, pe::IMAGE_REL_I386_DIR32NB]
-            }
-            Machine::Arm64 => {
-                [pe::IMAGE_REL_ARM64_ADDR64, pe::IMAGE_REL_ARM64_REL32, pe::IMAGE_REL_ARM64_ADDR32NB]
-            }
+        let [absolute, relative, in_image, in_section] = match machine {
+            Machine::X86_64 => [
+                pe::IMAGE_REL_AMD64_ADDR64,
+                pe::IMAGE_REL_AMD64_REL32,
+                pe::IMAGE_REL_AMD64_ADDR32NB,
+                pe::IMAGE_REL_AMD64_SECREL,
+            ],
+            Machine::X86_32 => [
+                pe::IMAGE_REL_I386_DIR32,
+                pe::IMAGE_REL_I386_REL32,
+                pe::IMAGE_REL_I386_DIR32NB,
+                pe::IMAGE_REL_I386_SECREL,
+            ],
+            Machine::Arm64 => [
+                pe::IMAGE_REL_ARM64_ADDR64,
+                pe::IMAGE_REL_ARM64_REL32,
+                pe::IMAGE_REL_ARM64_ADDR32NB,
+                pe::IMAGE_REL_ARM64_SECREL,
+            ],
         }
         .map(flags);
-        Types { absolute, relative, in_image }
+        Types { absolute, relative, in_image, in_section }
     }
 }
 
 /// The COFF type of a relocation in code, and whether it reaches its target directly.
 fn code_relocation(machine: Machine, kind: RelocationKind) -> Option<(RelocationType, bool)> {
-    use {Machine::*, RelocationKind::*};
+    use {Machine::*, RelocationKind::*, ThreadField::*};
     Some(match (machine, kind) {
         (X86_64, Branch32 | Relative32) => (pe::IMAGE_REL_AMD64_REL32, true),
         (X86_64, GotRelative32) => (pe::IMAGE_REL_AMD64_REL32, false),
@@ -83,6 +111,10 @@ fn code_relocation(machine: Machine, kind: RelocationKind) -> Option<(Relocation
         (Arm64, PageOffset12) => (pe::IMAGE_REL_ARM64_PAGEOFFSET_12A, true),
         (Arm64, GotPage21) => (pe::IMAGE_REL_ARM64_PAGEBASE_REL21, false),
         (Arm64, GotPageOffset12) => (pe::IMAGE_REL_ARM64_PAGEOFFSET_12L, false),
+        (X86_64, Thread(Block32)) => (pe::IMAGE_REL_AMD64_SECREL, true),
+        (X86_32, Thread(Block32)) => (pe::IMAGE_REL_I386_SECREL, true),
+        (Arm64, Thread(BlockHigh12)) => (pe::IMAGE_REL_ARM64_SECREL_HIGH12A, true),
+        (Arm64, Thread(BlockLow12)) => (pe::IMAGE_REL_ARM64_SECREL_LOW12A, true),
         _ => return None,
     })
 }

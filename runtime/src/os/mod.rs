@@ -7,6 +7,7 @@
 //! | `UnwindTables` | Tells the system's unwinder about a JIT's code. |
 //! | `LinkedTables` | Finds the frame tables of the program and its libraries. |
 //! | `host_symbol` | Finds their functions and data by name. |
+//! | `thread` | The word through which a thread finds a JIT's thread-local data, and its errors. |
 
 cfg_select! {
     all(target_os = "linux", target_env = "gnu") => {

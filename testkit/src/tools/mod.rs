@@ -14,6 +14,7 @@
 //!
 //! When `CI` is set, a missing tool fails the test instead.
 
+mod gdb;
 mod platform;
 mod toolchain;
 
@@ -22,6 +23,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, io, thread};
 
+pub use self::gdb::{Gdb, Transcript};
 pub use self::platform::{Machine, Platform, System};
 pub use self::toolchain::{Linker, Toolchain};
 

@@ -1,10 +1,15 @@
 //! Linux with the GNU C library.
 
+#[cfg(feature = "gdb")]
+mod gdb;
 mod memory;
 mod publish;
 mod symbols;
 mod tables;
+pub(crate) mod thread;
 
+#[cfg(feature = "gdb")]
+pub use gdb::SymbolFile;
 pub(crate) use memory::{Mapping, Reservation};
 pub(crate) use publish::publish;
 pub use symbols::host_symbol;

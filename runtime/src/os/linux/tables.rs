@@ -1,6 +1,6 @@
 //! Finding the frame tables of linked objects.
 //!
-//! Each object has an ELF note that points to its table, and `dl_iterate_phdr` leads to the notes. Their
+//! Each object has an ELF note that points to its tables, and `dl_iterate_phdr` leads to the notes. Their
 //! index is rebuilt when a library has come or gone.
 
 use std::ffi::{c_int, c_void};
@@ -63,9 +63,12 @@ impl Linked {
                 let start = object.dlpi_addr.wrapping_add(segment.p_vaddr) as *const u8;
                 // SAFETY: the same; a note segment lies within a loaded one.
                 let notes = unsafe { slice::from_raw_parts(start, segment.p_memsz as usize) };
-                for address in tables_in_notes(notes) {
-                    // SAFETY: such a note points to a table in the same object.
-                    linked.tables.extend(unsafe { table_at(address) }.map(|table| (table.code(), address)));
+                for mut address in tables_in_notes(notes) {
+                    // SAFETY: such a note points to a run of tables in the same object, which ends in a zero.
+                    while let Some(table) = unsafe { (*(address as *const u32) != 0).then(|| table_at(address)).flatten() } {
+                        linked.tables.push((table.code(), address));
+                        address += table.bytes().len();
+                    }
                 }
             }
             true
@@ -76,7 +79,7 @@ impl Linked {
 }
 
 /// Visits the program and its libraries for as long as `visit` gives true.
-fn each_loaded_object<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
+pub(super) fn each_loaded_object<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
     unsafe extern "C" fn callback<F: FnMut(&libc::dl_phdr_info) -> bool>(
         object: *mut libc::dl_phdr_info,
         _size: usize,

@@ -3,6 +3,7 @@
 mod memory;
 mod symbols;
 mod tables;
+pub(crate) mod thread;
 
 pub(crate) use memory::{Mapping, Reservation, publish};
 pub use symbols::host_symbol;

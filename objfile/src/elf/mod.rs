@@ -4,26 +4,29 @@
 //! section's symbol, so it binds to this object's definition even in a shared library, and never through
 //! a PLT, whose lazy binding would clobber the registers that `tail` passes arguments in.
 
+mod frame_tables;
+
 use object::elf::{self, RelocationType};
 use object::{BinaryFormat, RelocationFlags, SectionFlags, SectionKind, SymbolKind, SymbolScope};
-use springtail_abi::{CODE_FIELD, NOTE_START};
-use springtail_codegen::{RelocationKind, RelocationTarget};
+use springtail_codegen::{RelocationKind, RelocationTarget, ThreadField};
 use springtail_ir::{Error, Linkage};
 
 use crate::sections::{Place, Sections};
 use crate::{Machine, Placed, Text};
 
 /// The object that holds `text` and the data of its module. Every symbol that is not an import must be
-/// defined.
-pub fn write_elf(text: &Text<'_>) -> Result<Vec<u8>, Error> {
-    let mut sections = Sections::new(BinaryFormat::Elf, text)?;
+/// defined. With `is_split`, each function and datum gets a section of its own, which a linker can drop.
+pub fn write_elf(text: &Text<'_>, is_split: bool) -> Result<Vec<u8>, Error> {
+    let mut sections = Sections::new(BinaryFormat::Elf, text, is_split)?;
+    let Types { absolute, absolute32, .. } = Types::of(text.machine);
     for function in text.functions() {
         relocate_code(&mut sections, text, function)?;
     }
-    sections.relocate_data(absolute(text.machine))?;
+    sections.relocate_data(absolute)?;
+    sections.add_debug_info(text, absolute, absolute32)?;
     if !text.functions().is_empty() {
         add_eh_frame(&mut sections, text)?;
-        add_frame_table(&mut sections, text)?;
+        frame_tables::add_frame_tables(&mut sections, text)?;
     }
     if text.machine == Machine::Arm64 {
         add_mapping_symbols(&mut sections, text);
@@ -37,13 +40,30 @@ fn flags(r_type: RelocationType) -> RelocationFlags {
     RelocationFlags::Elf { r_type }
 }
 
-/// 32 bits of S + A - P, in data.
-fn relative(machine: Machine) -> RelocationFlags {
-    flags(match machine {
-        Machine::X86_64 => elf::R_X86_64_PC32,
-        Machine::X86_32 => elf::R_386_PC32,
-        Machine::Arm64 => elf::R_AARCH64_PREL32,
-    })
+/// A machine's relocations for data.
+struct Types {
+    /// A word of S + A.
+    absolute: RelocationFlags,
+    /// 32 bits of S + A.
+    absolute32: RelocationFlags,
+    /// 32 bits of S + A - P.
+    relative: RelocationFlags,
+    /// Nothing, but `--gc-sections` follows it.
+    keep: RelocationFlags,
+}
+
+impl Types {
+    fn of(machine: Machine) -> Types {
+        let [absolute, absolute32, relative, keep] = match machine {
+            Machine::X86_64 => [elf::R_X86_64_64, elf::R_X86_64_32, elf::R_X86_64_PC32, elf::R_X86_64_NONE],
+            Machine::X86_32 => [elf::R_386_32, elf::R_386_32, elf::R_386_PC32, elf::R_386_NONE],
+            Machine::Arm64 => {
+                [elf::R_AARCH64_ABS64, elf::R_AARCH64_ABS32, elf::R_AARCH64_PREL32, elf::R_AARCH64_NONE]
+            }
+        }
+        .map(flags);
+        Types { absolute, absolute32, relative, keep }
+    }
 }
 
 /// The ELF type of a relocation in code, and whether it reaches its target directly.
@@ -61,6 +81,26 @@ fn code_relocation(machine: Machine, kind: RelocationKind) -> Option<(Relocation
         (Arm64, PageOffset12) => (elf::R_AARCH64_ADD_ABS_LO12_NC, true),
         (Arm64, GotPage21) => (elf::R_AARCH64_ADR_GOT_PAGE, false),
         (Arm64, GotPageOffset12) => (elf::R_AARCH64_LD64_GOT_LO12_NC, false),
+        (_, Thread(field)) => (thread_relocation(machine, field)?, false),
+        _ => return None,
+    })
+}
+
+fn thread_relocation(machine: Machine, field: ThreadField) -> Option<RelocationType> {
+    use {Machine::*, ThreadField::*};
+    Some(match (machine, field) {
+        (X86_64, Descriptor32) => elf::R_X86_64_GOTPC32_TLSDESC,
+        (X86_64, DescriptorCall) => elf::R_X86_64_TLSDESC_CALL,
+        (X86_64, Offset32) => elf::R_X86_64_GOTTPOFF,
+        (X86_32, Descriptor32) => elf::R_386_TLS_GOTDESC,
+        (X86_32, DescriptorCall) => elf::R_386_TLS_DESC_CALL,
+        (X86_32, Offset32) => elf::R_386_TLS_GOTIE,
+        (Arm64, DescriptorPage21) => elf::R_AARCH64_TLSDESC_ADR_PAGE21,
+        (Arm64, DescriptorLoad12) => elf::R_AARCH64_TLSDESC_LD64_LO12,
+        (Arm64, DescriptorAdd12) => elf::R_AARCH64_TLSDESC_ADD_LO12,
+        (Arm64, DescriptorCall) => elf::R_AARCH64_TLSDESC_CALL,
+        (Arm64, OffsetPage21) => elf::R_AARCH64_TLSIE_ADR_GOTTPREL_PAGE21,
+        (Arm64, OffsetLoad12) => elf::R_AARCH64_TLSIE_LD64_GOTTPREL_LO12_NC,
         _ => return None,
     })
 }
@@ -83,7 +123,7 @@ fn relocate_code(sections: &mut Sections<'_>, text: &Text<'_>, function: &Placed
             RelocationTarget::Got => (sections.external("_GLOBAL_OFFSET_TABLE_"), false),
             RelocationTarget::TlsIndex => unreachable!("only Windows code has it"),
         };
-        let field = sections.text.plus((function.offset + relocation.offset).into());
+        let field = sections.code_of(function).plus(relocation.offset.into());
         let addend = relocation.addend.into();
         match sections.place_of(symbol).filter(|_| is_direct && is_exported) {
             Some(target) => sections.relocate_locally(field, flags(r_type), target, addend)?,
@@ -91,15 +131,6 @@ fn relocate_code(sections: &mut Sections<'_>, text: &Text<'_>, function: &Placed
         }
     }
     Ok(())
-}
-
-/// A word of S + A.
-fn absolute(machine: Machine) -> RelocationFlags {
-    flags(match machine {
-        Machine::X86_64 => elf::R_X86_64_64,
-        Machine::X86_32 => elf::R_386_32,
-        Machine::Arm64 => elf::R_AARCH64_ABS64,
-    })
 }
 
 /// Adds a section that is loaded and read-only.
@@ -121,39 +152,28 @@ fn add_eh_frame(sections: &mut Sections<'_>, text: &Text<'_>) -> Result<(), Erro
     let align = text.machine.word_size().bytes();
     let start = add_section(sections, ".eh_frame", elf::SHT_PROGBITS, eh_frame.bytes, align);
     for (field, function) in eh_frame.address_fields.into_iter().zip(text.functions()) {
-        let (field, offset) = (start.plus(field as u64), function.offset.into());
-        sections.relocate_locally(field, relative(text.machine), sections.text, offset)?;
+        let (field, code) = (start.plus(field as u64), sections.code_of(function));
+        sections.relocate_locally(field, Types::of(text.machine).relative, code, 0)?;
     }
     Ok(())
-}
-
-/// Adds the frame table, and the note by which it is found. Linkers gather loaded notes into a segment of
-/// their own, and keep them, with what they refer to, under `--gc-sections`.
-fn add_frame_table(sections: &mut Sections<'_>, text: &Text<'_>) -> Result<(), Error> {
-    let relative = relative(text.machine);
-    let table = add_section(sections, ".springtail_frames", elf::SHT_PROGBITS, text.frame_table()?, 4);
-    sections.relocate_locally(table.plus(CODE_FIELD as u64), relative, sections.text, CODE_FIELD as i64)?;
-
-    let note = [&NOTE_START[..], &[0; 4]].concat();
-    let note = add_section(sections, ".note.springtail", elf::SHT_NOTE, note, 4);
-    sections.relocate_locally(note.plus(NOTE_START.len() as u64), relative, table, 0)
 }
 
 /// Marks where instructions (`$x`) and data (`$d`) start. Disassemblers read these, and so do linkers that
 /// patch instruction sequences to avoid processor errata.
 fn add_mapping_symbols(sections: &mut Sections<'_>, text: &Text<'_>) {
-    let mut mark = |name, offset: u32| {
-        let place = sections.text.plus(offset.into());
-        sections.add_symbol(name, SymbolKind::Label, SymbolScope::Compilation, Some(place), 0);
-    };
     let mut in_code = false;
-    for &Placed { offset, code, .. } in text.functions() {
-        if !in_code {
-            mark("$x", offset);
+    for function @ &Placed { code, .. } in text.functions() {
+        let (start, is_split) = (sections.code_of(function), sections.is_split);
+        let mut mark = |name, offset: u32| {
+            let place = start.plus(offset.into());
+            sections.add_symbol(name, SymbolKind::Label, SymbolScope::Compilation, Some(place), 0);
+        };
+        if !in_code || is_split {
+            mark("$x", 0);
         }
         in_code = code.bytes.len() == code.code_size as usize;
         if !in_code {
-            mark("$d", offset + code.code_size);
+            mark("$d", code.code_size);
         }
     }
 }
