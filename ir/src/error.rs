@@ -43,6 +43,12 @@ impl Error {
         self
     }
 
+    /// Places the error at a source position.
+    pub fn at_position(mut self, position: Option<SourcePos>) -> Error {
+        self.0.position = position;
+        self
+    }
+
     /// The cause alone.
     pub fn message(&self) -> &str {
         &self.0.message

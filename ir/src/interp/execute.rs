@@ -3,80 +3,123 @@
 use std::sync::atomic::{self, Ordering};
 
 use super::arithmetic::{self, Width};
-use super::{Frame, Host, Interpreter, Stop};
+use super::guest::{Event, Exception};
+use super::{Frame, Host, Interpreter, Phase, Service, Stop};
+use crate::verify::located;
 use crate::{
-    Access, AccessFlags, Callee, Edge, Error, FuncId, Function, Inst, List, Narrow, Offset, Op, Signature,
-    TrapCode, Type, Value,
+    Access, AccessFlags, CallConv, Callee, ContextWord, Edge, Error, FuncId, Function, Inst, List, Narrow,
+    Offset, Op, Signature, TrapCode, Type, Value,
 };
 
 /// What a call turns out to go to.
 enum Target<'m> {
     Defined(FuncId, &'m Function),
+    Service(&'m Signature, Service),
     Foreign(&'m Signature, u64),
 }
 
 impl<'m> Interpreter<'m> {
-    /// Runs until a frame returns with only `depth` frames suspended, and leaves its results passing. After
-    /// an error, `frame` is the place.
+    /// Runs until a frame returns with only `depth` frames suspended, or `guest` code has another event.
     pub(super) fn execute(
+        &mut self,
+        host: &mut impl Host,
+        mut frame: Frame<'m>,
+        depth: usize,
+    ) -> Result<Event, Stop> {
+        loop {
+            match self.step(host, &mut frame, depth) {
+                Ok(None) => {}
+                Ok(Some(event)) => return Ok(event),
+                Err(stop) => return Err(self.placed(stop, &frame)),
+            }
+        }
+    }
+
+    #[cold]
+    fn placed(&self, mut stop: Stop, frame: &Frame) -> Stop {
+        let error = stop.error_mut();
+        if error.symbol().is_none() {
+            let placed = located(error.clone(), self.module, frame.function, frame.at);
+            *error = placed.in_symbol(self.module.name(frame.id));
+        }
+        stop
+    }
+
+    /// Runs one instruction. After an error, `frame` is the place.
+    #[inline(always)]
+    fn step(
         &mut self,
         host: &mut impl Host,
         frame: &mut Frame<'m>,
         depth: usize,
-    ) -> Result<(), Stop> {
-        loop {
-            let exhausted = || Stop::Exhausted(Error::new("the limit on steps is reached"));
-            self.steps_left = self.steps_left.checked_sub(1).ok_or_else(exhausted)?;
-            let inst = frame.function.inst(frame.at);
-            let first = inst.args[0];
-            match inst.op {
-                Op::Jump(edge) => self.follow(host, frame, edge.index())?,
-                Op::Branch(edges) => {
-                    let is_zero = self.get(host, frame, first)? == 0;
-                    self.follow(host, frame, edges.range().start + usize::from(is_zero))?;
-                }
-                Op::Switch(table, edges) => {
-                    let key = self.width(frame, first).signed(self.get(host, frame, first)?) as i64;
-                    let cases = frame.function.cases(table);
-                    let found = cases.binary_search_by_key(&key, |case| case.value);
-                    let taken = found.map_or(0, |index| cases[index].edge as usize);
-                    self.follow(host, frame, edges.range().start + taken)?;
-                }
-                Op::Trap(code) => return Err(code.into()),
-                Op::StackAdd | Op::Poll | Op::ContextLoad(_) | Op::ContextStore(_) | Op::Throw { .. } => {
-                    return Err(Error::new("`guest` functions cannot be interpreted yet").into());
-                }
-                Op::Return(results) => {
-                    self.pass(host, frame, results)?;
-                    self.extend_c_result(frame);
-                    if !self.return_to_caller(frame, depth) {
-                        return Ok(());
-                    }
-                }
-                Op::Call(callee, args) | Op::TailCall(callee, args) => {
-                    let target = self.target(host, frame, callee, first)?;
-                    self.pass(host, frame, args)?;
-                    if let Op::Call(..) = inst.op {
-                        self.suspended.push(*frame);
-                    }
-                    match target {
-                        Target::Defined(id, function) => *frame = self.enter(host, id, function)?,
-                        Target::Foreign(signature, address) => {
-                            self.call_foreign(host, frame.function, args, signature, address)?;
-                            if !self.return_to_caller(frame, depth) {
-                                return Ok(());
-                            }
-                        }
-                    }
-                }
-                _ => {
-                    if let Some(bits) = self.evaluate(host, frame, inst)? {
-                        self.values[frame.first_value + frame.at.index()] = bits;
-                    }
-                    frame.at = Value::new(frame.at.index() + 1);
-                }
+    ) -> Result<Option<Event>, Stop> {
+        let exhausted = || Stop::Exhausted(Error::new("the limit on steps is reached"));
+        self.steps_left = self.steps_left.checked_sub(1).ok_or_else(exhausted)?;
+        let inst = frame.function.inst(frame.at);
+        let first = inst.args[0];
+        let edge = match inst.op {
+            Op::Jump(edge) => edge.index(),
+            Op::Branch(edges) => edges.range().start + usize::from(self.get(host, frame, first)? == 0),
+            Op::Switch(table, edges) => {
+                let key = self.width(frame, first).signed(self.get(host, frame, first)?) as i64;
+                let cases = frame.function.cases(table);
+                let found = cases.binary_search_by_key(&key, |case| case.value);
+                edges.range().start + found.map_or(0, |index| cases[index].edge as usize)
             }
+            Op::Trap(code) => return self.trap(frame, code),
+            Op::Throw { keeps_trace } => {
+                let exception = Exception {
+                    code: self.get(host, frame, first)?,
+                    value: self.get(host, frame, inst.args[1])?,
+                };
+                return Ok(Some(self.pause(frame, Phase::Before, Event::Throw { exception, keeps_trace })));
+            }
+            Op::Poll if self.poll() => return Ok(Some(self.pause(frame, Phase::After, Event::Poll))),
+            Op::Return(results) => {
+                self.pass(host, frame, results)?;
+                self.extend_c_result(frame);
+                return self.return_to_caller(frame, depth);
+            }
+            Op::Call(callee, args) | Op::TailCall(callee, args) => {
+                let target = self.target(host, frame, callee, first)?;
+                self.pass(host, frame, args)?;
+                if let Op::Call(..) = inst.op {
+                    self.suspended.push(*frame);
+                }
+                match target {
+                    Target::Defined(id, function) => return self.start(host, frame, id, function),
+                    Target::Service(signature, service) => self.serve(host, service, signature)?,
+                    Target::Foreign(signature, address) => {
+                        self.call_foreign(host, frame.function, args, signature, address)?;
+                    }
+                }
+                return self.return_to_caller(frame, depth);
+            }
+            _ => {
+                match self.evaluate(host, frame, inst) {
+                    Ok(Some(bits)) => self.values[frame.first_value + frame.at.index()] = bits,
+                    Ok(None) => {}
+                    // The fault of an access is never an exception.
+                    Err(Stop::Trap(code, _)) if inst.op.can_throw() => return self.trap(frame, code),
+                    Err(stop) => return Err(stop),
+                }
+                frame.at = Value::new(frame.at.index() + 1);
+                return Ok(None);
+            }
+        };
+        if self.polls_on(frame, edge) && self.poll() {
+            return Ok(Some(self.pause(frame, Phase::Leaving(Edge::new(edge)), Event::Poll)));
         }
+        self.follow(host, frame, edge)?;
+        Ok(None)
+    }
+
+    fn trap(&mut self, frame: &Frame<'m>, code: TrapCode) -> Result<Option<Event>, Stop> {
+        if !frame.is_guest {
+            return Err(code.into());
+        }
+        let event = Event::Throw { exception: self.trap_exception(code), keeps_trace: false };
+        Ok(Some(self.pause(frame, Phase::Before, event)))
     }
 
     /// Runs an instruction that does not transfer control, and gives its first result.
@@ -101,6 +144,14 @@ impl<'m> Interpreter<'m> {
                 self.values[frame.first_value + frame.at.index() + 1] = flag.into();
                 result
             }
+            Op::StackAdd => Width::of(Type::Word, word).wrap(get(first)?.wrapping_add(get(second)?)),
+            Op::ContextLoad(word) => self.context[context_index(word)],
+            Op::ContextStore(word) => {
+                self.context[context_index(word)] = get(first)?;
+                return Ok(None);
+            }
+            // It has been counted, and has nothing more to do.
+            Op::Poll => return Ok(None),
             // Its owner has set it.
             Op::Result => return Ok(None),
             _ => return self.access_memory(host, frame, inst),
@@ -254,7 +305,12 @@ impl<'m> Interpreter<'m> {
     }
 
     #[inline(always)]
-    fn follow(&mut self, host: &mut impl Host, frame: &mut Frame, edge: usize) -> Result<(), Error> {
+    pub(super) fn follow(
+        &mut self,
+        host: &mut impl Host,
+        frame: &mut Frame,
+        edge: usize,
+    ) -> Result<(), Error> {
         let edge = frame.function.edge(Edge::new(edge));
         self.pass(host, frame, edge.args)?;
         self.arrive(frame, edge.to);
@@ -262,12 +318,22 @@ impl<'m> Interpreter<'m> {
     }
 
     /// Resumes the newest suspended frame with the results that are passing, if there is one above `depth`.
-    fn return_to_caller(&mut self, frame: &mut Frame<'m>, depth: usize) -> bool {
+    fn return_to_caller(&mut self, frame: &mut Frame<'m>, depth: usize) -> Result<Option<Event>, Stop> {
         let is_ours = self.suspended.len() > depth;
-        let Some(caller) = self.suspended.pop_if(|_| is_ours) else { return false };
+        let Some(caller) = self.suspended.pop_if(|_| is_ours) else { return Ok(Some(Event::Returned)) };
         self.receive(&caller, caller.at);
-        *frame = Frame { at: Value::new(caller.at.index() + 1), ..caller };
-        true
+        *frame = caller;
+        if self.ask.is_some() && caller.is_guest {
+            let Op::Call(callee, _) = caller.function.inst(caller.at).op else {
+                unreachable!("it has called")
+            };
+            if self.module.callee_signature(callee).is_some_and(|callee| callee.nogc) {
+                return Err(Error::new("a callee that suspends, throws or halts cannot be `nogc`").into());
+            }
+            return Ok(Some(self.pause(frame, Phase::After, Event::Asked)));
+        }
+        frame.at = Value::new(caller.at.index() + 1);
+        Ok(None)
     }
 
     #[inline(always)]
@@ -281,10 +347,13 @@ impl<'m> Interpreter<'m> {
         let module = self.module;
         let signature = || module.callee_signature(callee).expect("the verifier has checked the callee");
         if let Some(id) = callee.function() {
-            return Ok(match module.function(id) {
-                Some(function) => Target::Defined(id, function),
-                None => Target::Foreign(signature(), host.symbol_address(id.into())?),
-            });
+            if let Some(function) = module.function(id) {
+                return Ok(Target::Defined(id, function));
+            }
+            return match self.services.iter().find(|entry| entry.0 == id.into()) {
+                Some(&(_, service)) => Ok(Target::Service(signature(), service)),
+                None => foreign(signature(), host.symbol_address(id.into())),
+            };
         }
         let address = self.get(host, frame, address)?;
         match host.function_at(address).and_then(|id| Some((id, module.function(id)?))) {
@@ -294,7 +363,10 @@ impl<'m> Interpreter<'m> {
             Some((id, _)) => {
                 Err(Error::new(format!("@{} is called with the wrong signature", module.name(id))))
             }
-            None => Ok(Target::Foreign(signature(), address)),
+            None => match self.services.iter().find(|entry| host.symbol_address(entry.0) == Ok(address)) {
+                Some(&(_, service)) => Ok(Target::Service(signature(), service)),
+                None => foreign(signature(), Ok(address)),
+            },
         }
     }
 
@@ -311,7 +383,7 @@ impl<'m> Interpreter<'m> {
         let types = caller.list(list).iter().filter_map(|&value| caller.ty(value));
         args.extend(types.zip(&self.passing).map(|(ty, &bits)| self.scalar(ty, bits)));
         host.call(self, signature, address, &args, &mut results)?;
-        if signature.noreturn {
+        if signature.noreturn && self.ask.is_none() {
             return Err(Error::new("a `noreturn` function returned").into());
         }
         if !results.iter().map(|result| result.ty()).eq(signature.results.iter().copied()) {
@@ -327,8 +399,24 @@ impl<'m> Interpreter<'m> {
 
 impl Frame<'_> {
     #[inline]
-    fn ty(&self, value: Value) -> Type {
+    pub(super) fn ty(&self, value: Value) -> Type {
         self.function.ty(value).expect("every operand and result has a type")
+    }
+}
+
+fn foreign(signature: &Signature, address: Result<u64, Error>) -> Result<Target<'_>, Error> {
+    match signature.conv {
+        CallConv::Guest => {
+            Err(Error::new("the interpreter can call only the `guest` functions of its own module"))
+        }
+        _ => Ok(Target::Foreign(signature, address?)),
+    }
+}
+
+fn context_index(word: ContextWord) -> usize {
+    match word {
+        ContextWord::User(number) => number.into(),
+        ContextWord::Pinned(number) => (ContextWord::USER_WORDS + number).into(),
     }
 }
 

@@ -18,7 +18,7 @@ pub trait Host {
     /// The defined function of the module that has this address, if any.
     fn function_at(&self, address: u64) -> Option<FuncId>;
 
-    /// The memory for stack slots. It must be the same each time.
+    /// The memory for stack slots. It must be the same each time. Processes take turns in it.
     fn stack(&mut self) -> Range<u64>;
 
     /// The value of `exit_frame`. Interpreted frames have no exit record, so it can only be a token for
@@ -59,6 +59,17 @@ pub trait Host {
         args: &[Scalar],
         results: &mut Vec<Scalar>,
     ) -> Result<(), Stop>;
+
+    /// The interrupt hook, which runs at the next poll after [`Interpreter::interrupt`]. It may move objects,
+    /// and throw through [`Interpreter::call_service`].
+    fn interrupted(&mut self, _interpreter: &mut Interpreter<'_>) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    /// The address of a function's name, as a C string that lasts, for `springtail_trace_function`.
+    fn function_name(&mut self, _function: FuncId) -> Result<u64, Error> {
+        Err(Error::new("this host has no memory for the names in a trace"))
+    }
 }
 
 /// Why a call gave no results. Each reason has an [`Error`] with its place and cause.
@@ -71,17 +82,39 @@ pub enum Stop {
     Exhausted(Error),
     /// The module or the call is invalid, the program did something undefined, or the host refused.
     Failed(Error),
+    /// Nothing caught an exception with this code. The message ends in the trace.
+    Threw(i64, Error),
+    /// The process halted with this status.
+    Halted(i64, Error),
+    /// The process was killed.
+    Killed(Error),
+    /// Every process waits for another.
+    Deadlocked(Error),
 }
 
 impl Stop {
     /// The place and the cause.
     pub fn error(&self) -> &Error {
-        let (Stop::Trap(_, error) | Stop::Exhausted(error) | Stop::Failed(error)) = self;
+        use Stop::*;
+        let (Trap(_, error)
+        | Exhausted(error)
+        | Failed(error)
+        | Threw(_, error)
+        | Halted(_, error)
+        | Killed(error)
+        | Deadlocked(error)) = self;
         error
     }
 
     pub(super) fn error_mut(&mut self) -> &mut Error {
-        let (Stop::Trap(_, error) | Stop::Exhausted(error) | Stop::Failed(error)) = self;
+        use Stop::*;
+        let (Trap(_, error)
+        | Exhausted(error)
+        | Failed(error)
+        | Threw(_, error)
+        | Halted(_, error)
+        | Killed(error)
+        | Deadlocked(error)) = self;
         error
     }
 }

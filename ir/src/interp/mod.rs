@@ -3,21 +3,30 @@
 //! It runs a [`Function`] as it stands, with no translation. Each frame has one `u64` for each of the
 //! function's values, on a stack of the interpreter's own, so recursion is bounded by a limit and not by
 //! the native stack, and a tail call reuses its frame's place. This file keeps the frames, `execute.rs`
-//! runs the instructions, and `arithmetic.rs` defines the pure ones. All else is behind a [`Host`].
+//! runs the instructions, and `arithmetic.rs` defines the pure ones. For `guest` code, `guest.rs` polls and
+//! throws, `process.rs` schedules, and `services.rs` stands in for the runtime. All else is behind a [`Host`].
 
 mod arithmetic;
 mod c_types;
 mod execute;
+mod guest;
 mod host;
+mod process;
 mod roots;
+mod services;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::verify::located;
-use crate::{Block, DataModel, Error, FuncId, Function, Module, Scalar, SlotData, Type, Value, WordSize};
+use crate::polls::PollSites;
+use crate::{
+    Block, CallConv, ContextWord, DataModel, Edge, Error, FuncId, Function, Module, Scalar, Symbol, Type,
+    Value, WordSize,
+};
 use arithmetic::Width;
 pub use host::{Host, Stop};
+use process::{Ask, Process, Scheduler};
+pub use services::Service;
 
 /// Runs the functions of a module, with either word size.
 #[derive(Debug)]
@@ -39,6 +48,22 @@ pub struct Interpreter<'m> {
     nesting: usize,
     stack_limit: usize,
     steps_left: u64,
+
+    /// For each `guest` function that has loops.
+    poll_sites: HashMap<FuncId, PollSites>,
+    /// The imports that are services.
+    services: Vec<(Symbol, Service)>,
+    scheduler: Scheduler<'m>,
+    /// What is asked of the running process, and what was when each of its callbacks began.
+    ask: Option<Ask>,
+    outer_asks: Vec<Option<Ask>>,
+    /// The running process's, kept here because every call asks.
+    process_stack_limit: u64,
+    slice: i64,
+    reductions: i64,
+    is_interrupted: bool,
+    /// The user words, and then the pinned ones.
+    context: [u64; (ContextWord::USER_WORDS + ContextWord::MAX_PINNED) as usize],
 }
 
 /// One activation of a function.
@@ -52,6 +77,29 @@ struct Frame<'m> {
     first_slot: usize,
     /// The end of the host's stack memory that this frame and the older ones use.
     memory_end: u64,
+    is_guest: bool,
+    phase: Phase,
+}
+
+/// How far a suspended frame has got with its instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// It is the function's first, and the poll of the entry comes before it.
+    Entering,
+    Before,
+    /// It is a call that is in progress.
+    Calling,
+    After,
+    /// It has chosen this edge, whose poll comes first.
+    Leaving(Edge),
+}
+
+impl<'m> Frame<'m> {
+    /// A frame that has no place yet.
+    fn blank(id: FuncId, function: &'m Function) -> Self {
+        let (at, phase) = (Value::NONE, Phase::Calling);
+        Frame { id, function, at, first_value: 0, first_slot: 0, memory_end: 0, is_guest: false, phase }
+    }
 }
 
 impl<'m> Interpreter<'m> {
@@ -61,10 +109,25 @@ impl<'m> Interpreter<'m> {
     /// How deeply a host's calls back into the interpreter may nest. Each takes native stack.
     pub const MAX_NESTING: usize = 128;
 
+    /// The reductions in a slice, unless [`Interpreter::set_slice`] says otherwise.
+    pub const DEFAULT_SLICE: u32 = 4000;
+
+    /// The least that a compiled `guest` function that calls takes of its stack, besides its slots. A process's
+    /// own limit is held against no more, so whatever fits when compiled fits here.
+    const LEAST_FRAME: u64 = 16;
+
     /// An interpreter for `module`, which it verifies first. With the word size of this process, structs and
     /// unions have its layout too, and otherwise the [natural](DataModel::natural) one.
     pub fn new(module: &'m Module, word: WordSize) -> Result<Interpreter<'m>, Error> {
         module.verify()?;
+        let guests =
+            module.functions().filter(|&(id, _)| module.function_signature(id).conv == CallConv::Guest);
+        let poll_sites = guests.filter_map(|(id, function)| {
+            let mut sites = PollSites::default();
+            sites.find(function).then_some((id, sites))
+        });
+        let services =
+            Service::ALL.iter().filter_map(|&service| Some((module.lookup(service.name())?, service)));
         Ok(Interpreter {
             module,
             word,
@@ -78,6 +141,16 @@ impl<'m> Interpreter<'m> {
             nesting: 0,
             stack_limit: Self::DEFAULT_STACK_LIMIT,
             steps_left: u64::MAX,
+            poll_sites: poll_sites.collect(),
+            services: services.filter(|&(symbol, _)| !module.is_defined(symbol)).collect(),
+            scheduler: Scheduler::default(),
+            ask: None,
+            outer_asks: Vec::new(),
+            process_stack_limit: Process::DEFAULT_STACK_LIMIT,
+            slice: Self::DEFAULT_SLICE.into(),
+            reductions: 0,
+            is_interrupted: false,
+            context: Default::default(),
         })
     }
 
@@ -96,7 +169,20 @@ impl<'m> Interpreter<'m> {
         self.steps_left = steps;
     }
 
+    /// Sets the reductions in a slice. Every poll costs one, even if the module's polls are not counted.
+    pub fn set_slice(&mut self, reductions: u32) {
+        self.slice = reductions.into();
+    }
+
+    /// Has the next poll run [`Host::interrupted`].
+    pub fn interrupt(&mut self) {
+        self.is_interrupted = true;
+    }
+
     /// Calls a defined function. After an error, the interpreter can be used again.
+    ///
+    /// A `guest` function runs as the first process, and all other processes end when it does. If the host is
+    /// in a call from the interpreter, it runs as a callback instead.
     pub fn call(&mut self, host: &mut impl Host, id: FuncId, args: &[Scalar]) -> Result<Vec<Scalar>, Stop> {
         let Some(function) = self.module.function(id) else {
             return Err(Error::new("the function to interpret is not defined in this module").into());
@@ -109,52 +195,23 @@ impl<'m> Interpreter<'m> {
                 .in_symbol(name)
                 .into());
         }
-        if self.nesting == Self::MAX_NESTING {
+        if self.nesting + self.outer_asks.len() >= Self::MAX_NESTING {
             let message = format!("callbacks nest over {} deep", Self::MAX_NESTING);
             return Err(Stop::Exhausted(Error::new(message).in_symbol(name)));
         }
 
         self.pass_scalars(args);
-        let mut frame = self.enter(host, id, function)?;
         let depth = self.suspended.len();
         self.nesting += 1;
-        let outcome = self.execute(host, &mut frame, depth);
+        let outcome = match signature.conv {
+            CallConv::Guest if self.nesting == 1 => self.run_first_process(host, id),
+            CallConv::Guest => self.run_callback(host, id, Self::first_ending),
+            _ => self.enter(host, id, function).and_then(|frame| self.execute(host, frame, depth).map(drop)),
+        };
         self.nesting -= 1;
         self.suspended.truncate(depth);
-        if let Err(mut stop) = outcome {
-            let error = stop.error_mut();
-            if error.symbol().is_none() {
-                let placed = located(error.clone(), self.module, frame.function, frame.at);
-                *error = placed.in_symbol(self.module.name(frame.id));
-            }
-            return Err(stop);
-        }
+        outcome?;
         Ok(signature.results.iter().zip(&self.passing).map(|(&ty, &bits)| self.scalar(ty, bits)).collect())
-    }
-
-    /// Shows a collector each root of the frames that wait for a call, newest first, and stores what it
-    /// gives back. The roots are the `ref`s that are used later, and the `ref` words of the stack slots.
-    pub fn visit_roots<H: Host>(
-        &mut self,
-        host: &mut H,
-        mut visit: impl FnMut(&mut H, u64) -> Result<u64, Error>,
-    ) -> Result<(), Error> {
-        let (width, size) = (Width::of(Type::Ref, self.word), self.word.bytes());
-        for frame in self.suspended.iter().rev() {
-            let live = self.live_refs.entry(frame.id).or_insert_with(|| roots::live_refs(frame.function));
-            for value in &live[&frame.at] {
-                let root = &mut self.values[frame.first_value + value.index()];
-                *root = width.wrap(visit(host, *root)?);
-            }
-            for (slot, &start) in frame.function.slots().iter().zip(&self.slots[frame.first_slot..]) {
-                for address in ref_words(slot, start, self.word) {
-                    let old = host.load(address, size)?;
-                    let new = visit(host, old)?;
-                    host.store(address, size, new)?;
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Makes a frame above the suspended ones, with the arguments that are passing.
@@ -164,7 +221,8 @@ impl<'m> Interpreter<'m> {
             let (values, slots) = (caller.function.insts().len(), caller.function.slots().len());
             (caller.first_value + values, caller.first_slot + slots, caller.memory_end)
         });
-        let mut frame = Frame { id, function, at: Value::NONE, first_value, first_slot, memory_end };
+        let is_guest = self.is_guest(id);
+        let mut frame = Frame { first_value, first_slot, memory_end, is_guest, ..Frame::blank(id, function) };
         let value_count = first_value + function.insts().len();
         if value_count * size_of::<u64>() + self.suspended.len() * size_of::<Frame>() > self.stack_limit {
             return Err(self.stack_overflow(id));
@@ -179,8 +237,19 @@ impl<'m> Interpreter<'m> {
         if let Some(types) = self.module.function_signature(id).c_types() {
             self.receive_c_arguments(host, &mut frame, types)?;
         }
+        if is_guest {
+            let slot_bytes = frame.memory_end.saturating_sub(host.stack().start);
+            if slot_bytes + Self::LEAST_FRAME * self.suspended.len() as u64 > self.process_stack_limit {
+                return Err(self.stack_overflow(id));
+            }
+        }
         self.arrive(&mut frame, Block::ENTRY);
         Ok(frame)
+    }
+
+    #[inline]
+    fn is_guest(&self, id: FuncId) -> bool {
+        self.module.function_signature(id).conv == CallConv::Guest
     }
 
     fn make_slots(&mut self, host: &mut impl Host, frame: &mut Frame) -> Result<(), Stop> {
@@ -189,7 +258,7 @@ impl<'m> Interpreter<'m> {
             let (size, align) = (slot.size.resolve(self.word) as u64, slot.align.max(self.word.bytes()));
             let start = self.reserve(host, frame, size, align)?;
             self.slots.push(start);
-            ref_words(slot, start, self.word)
+            word_addresses(slot.refs.iter().chain(&slot.stackptrs), start, self.word)
                 .try_for_each(|address| host.store(address, self.word.bytes(), 0))?;
         }
         Ok(())
@@ -231,12 +300,20 @@ impl<'m> Interpreter<'m> {
             .extend(scalars.iter().map(|scalar| Width::of(scalar.ty(), self.word).wrap(scalar.bits())));
     }
 
+    fn word_bits(&self, number: i64) -> u64 {
+        Width::of(Type::Word, self.word).wrap(number as u64)
+    }
+
     fn scalar(&self, ty: Type, bits: u64) -> Scalar {
         Scalar::new(ty, Width::of(ty, self.word).signed(bits) as u64)
     }
 }
 
-/// The addresses of the words that hold `ref`s in a slot that lies at `start`.
-fn ref_words(slot: &SlotData, start: u64, word: WordSize) -> impl Iterator<Item = u64> {
-    slot.refs.iter().map(move |&index| start + u64::from(index) * u64::from(word.bytes()))
+/// The addresses of some words of a slot that lies at `start`.
+fn word_addresses<'a>(
+    words: impl IntoIterator<Item = &'a u32>,
+    start: u64,
+    word: WordSize,
+) -> impl Iterator<Item = u64> {
+    words.into_iter().map(move |&index| start + u64::from(index) * u64::from(word.bytes()))
 }

@@ -1,0 +1,251 @@
+//! The services that `guest` code imports from the runtime, which the interpreter provides for itself.
+
+use std::time::{Duration, Instant};
+
+use super::guest::Exception;
+use super::process::{Ask, Ending, Process, State, Wait};
+use super::{Host, Interpreter, Stop};
+use crate::Type::{I32, I64, Ref, Word};
+use crate::{CallConv, Error, FuncId, Scalar, Signature, TrapCode, Type};
+
+macro_rules! services {
+    ($($service:ident $name:literal ($($param:ident),*) $(-> $result:ident)?;)*) => {
+        /// A `c` function of the runtime's. `docs/guest.md` says what each does.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Service {
+            $(#[doc = concat!("`springtail_", $name, "`")] $service,)*
+        }
+
+        impl Service {
+            /// Every service.
+            pub const ALL: &[Service] = &[$(Service::$service),*];
+
+            /// The name to import it by.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Service::$service => concat!("springtail_", $name),)*
+                }
+            }
+
+            fn types(self) -> (&'static [Type], &'static [Type]) {
+                match self {
+                    $(Service::$service => (&[$($param),*], &[$($result)?]),)*
+                }
+            }
+        }
+    };
+}
+
+services! {
+    Spawn "spawn" (Word, Word, Ref) -> Word;
+    Myself "self" () -> Word;
+    Yield "yield" ();
+    Park "park" ();
+    ParkFor "park_for" (I64) -> I32;
+    Wake "wake" (Word);
+    Join "join" (Word) -> I32;
+    Result "result" (Word) -> Word;
+    ResultValue "result_value" (Word) -> Ref;
+    Release "release" (Word);
+    Kill "kill" (Word);
+    Clone "clone" (Word) -> Word;
+    Halt "halt" (Word);
+    Throw "throw" (Word, Ref);
+    Charge "charge" (Word);
+    Slices "slices" (Word) -> Word;
+    SetStackLimit "set_stack_limit" (Word);
+    SetTraceDepth "set_trace_depth" (Word);
+    TraceLength "trace_length" () -> Word;
+    TraceFunction "trace_function" (Word) -> Word;
+    TraceLine "trace_line" (Word) -> I32;
+    PrintTrace "print_trace" ();
+    Call "call" (Word, Word, Ref, Word) -> I32;
+}
+
+impl Service {
+    /// The service that has this name.
+    pub fn named(name: &str) -> Option<Service> {
+        Service::ALL.iter().copied().find(|service| service.name() == name)
+    }
+
+    /// Its signature, with no marks.
+    pub fn signature(self) -> Signature {
+        Signature::new(CallConv::C, self.types().0, self.types().1)
+    }
+
+    /// Refuses a call that gives it other types than its own.
+    fn check(self, params: impl Iterator<Item = Type>, results: &[Type]) -> Result<(), Error> {
+        let (own_params, own_results) = self.types();
+        if params.eq(own_params.iter().copied()) && results == own_results {
+            return Ok(());
+        }
+        let [params, results] = [own_params, own_results]
+            .map(|types| types.iter().map(|ty| ty.name()).collect::<Vec<_>>().join(", "));
+        Err(Error::new(format!("@{} takes ({params}) and gives ({results})", self.name())))
+    }
+}
+
+impl Interpreter<'_> {
+    /// Calls a service for the host, while [`Host::call`] or [`Host::interrupted`] runs. What it asks for
+    /// takes effect when `guest` code runs again.
+    pub fn call_service(
+        &mut self,
+        host: &mut impl Host,
+        service: Service,
+        args: &[Scalar],
+    ) -> Result<Option<Scalar>, Stop> {
+        let results = service.types().1;
+        service.check(args.iter().map(|arg| arg.ty()), results)?;
+        self.pass_scalars(args);
+        self.serve(host, service, &service.signature())?;
+        Ok(results.first().map(|&ty| self.scalar(ty, self.passing[0])))
+    }
+
+    /// Runs a service on the arguments that are passing, and leaves its result passing.
+    pub(super) fn serve(
+        &mut self,
+        host: &mut impl Host,
+        service: Service,
+        claimed: &Signature,
+    ) -> Result<(), Stop> {
+        service.check(claimed.params.iter().copied(), &claimed.results)?;
+        let mut args = [0; 4];
+        args.iter_mut().zip(&self.passing).for_each(|(arg, &bits)| *arg = bits);
+        let result = match (service, self.scheduler.current) {
+            (Service::Call, _) => self.call_back(host, args)?,
+            (_, Some(myself)) => self.serve_process(host, service, myself, args)?,
+            (_, None) => {
+                let message = format!(
+                    "@{} is called outside a process; make `main` a `guest` function",
+                    service.name()
+                );
+                return Err(Error::new(message).into());
+            }
+        };
+        self.passing.clear();
+        self.passing.extend(claimed.results.first().map(|_| result));
+        Ok(())
+    }
+
+    fn serve_process(
+        &mut self,
+        host: &mut impl Host,
+        service: Service,
+        myself: u64,
+        args: [u64; 4],
+    ) -> Result<u64, Stop> {
+        let [first, second, third, _] = args;
+        let traced =
+            usize::try_from(first).ok().and_then(|index| self.running().trace.as_ref()?.get(index).copied());
+        match service {
+            Service::Spawn => {
+                let entry = self.entry_at(host, first)?;
+                let mut child = Process::new(entry, [second, third]);
+                (child.stack_limit, child.trace_depth) =
+                    (self.running().stack_limit, self.running().trace_depth);
+                return Ok(self.scheduler.add(child));
+            }
+            Service::Myself => return Ok(myself),
+            Service::Yield => self.suspend(Wait::Turn),
+            Service::Park => _ = self.park(Wait::Wake),
+            Service::ParkFor => {
+                let time = Duration::from_nanos((first as i64).max(0) as u64);
+                return Ok(self.park(Wait::WakeUntil(Instant::now().checked_add(time))).into());
+            }
+            Service::Halt => self.request(Ask::Halt(first)),
+            Service::Throw => self.request(Ask::Throw(Exception { code: first, value: second })),
+            Service::Charge => self.reductions = self.reductions.saturating_sub_unsigned(first),
+            Service::SetStackLimit => (self.running().stack_limit, self.process_stack_limit) = (first, first),
+            Service::SetTraceDepth => self.running().trace_depth = first.try_into().unwrap_or(usize::MAX),
+            Service::TraceLength => return Ok(self.running().trace.as_ref().map_or(0, Vec::len) as u64),
+            Service::TraceFunction => return Ok(traced.map_or(Ok(0), |(id, _)| host.function_name(id))?),
+            Service::TraceLine => return Ok(traced.and_then(|entry| entry.1).map_or(0, |at| at.line.into())),
+            Service::PrintTrace => {
+                let trace = self.running().trace.clone().unwrap_or_default();
+                self.trace_lines(&trace).lines().skip(1).for_each(|line| eprintln!("{line}"));
+            }
+            _ => {
+                let served = self.serve_named(service, myself, first);
+                return Ok(served.map_err(|code| self.ask_trap(code)).unwrap_or(0));
+            }
+        }
+        Ok(0)
+    }
+
+    /// The services that take the name of a process.
+    fn serve_named(&mut self, service: Service, myself: u64, name: u64) -> Result<u64, TrapCode> {
+        let process = self.scheduler.processes.get_mut(&name).ok_or(TrapCode::BadProcess)?;
+        match (service, process.state) {
+            (Service::Slices, _) => return Ok(process.slices),
+            (Service::Join, State::Ended(status)) => return Ok(status),
+            (Service::Result, State::Ended(_)) => return Ok(process.pair[0]),
+            (Service::ResultValue, State::Ended(_)) => return Ok(process.pair[1]),
+            (Service::Release, State::Ended(_)) => _ = self.scheduler.processes.remove(&name),
+            (Service::Release, _) => process.is_released = true,
+            (Service::Wake | Service::Kill, State::Ended(_)) => {}
+            (Service::Wake, _) => self.scheduler.wake(name),
+            (Service::Kill, _) if name == myself => self.request(Ask::Kill),
+            (Service::Kill, _) => self.scheduler.end(name, Ending::Killed, [0; 2]),
+            (Service::Join, _) if name != myself => self.suspend(Wait::End(name)),
+            (Service::Clone, State::Waiting(_)) => return Ok(self.scheduler.add_clone(name)),
+            (Service::Clone, _) if process.callbacks > 0 => return Err(TrapCode::Pinned),
+            _ => return Err(TrapCode::BadProcess),
+        }
+        Ok(0)
+    }
+
+    fn ask_trap(&mut self, code: TrapCode) {
+        self.request(Ask::Throw(self.trap_exception(code)));
+    }
+
+    fn suspend(&mut self, wait: Wait) {
+        match self.running().callbacks {
+            0 => self.request(Ask::Suspend(wait)),
+            _ => self.ask_trap(TrapCode::Pinned),
+        }
+    }
+
+    /// Says whether a wake had come first.
+    fn park(&mut self, wait: Wait) -> bool {
+        let process = self.running();
+        let was_woken = process.callbacks == 0 && std::mem::take(&mut process.has_wake);
+        if !was_woken {
+            self.suspend(wait);
+        }
+        was_woken
+    }
+
+    /// The function at `address`, which a process or a callback is to start in.
+    fn entry_at(&self, host: &impl Host, address: u64) -> Result<FuncId, Error> {
+        let id = host
+            .function_at(address)
+            .ok_or_else(|| Error::new(format!("there is no function at {address:#x}")))?;
+        let signature = self.module.function_signature(id);
+        if !self.is_guest(id) || signature.params != [Word, Ref] || signature.results != [Word, Ref] {
+            let name = self.module.name(id);
+            return Err(Error::new(format!(
+                "@{name} cannot be started: it is no `guest(word, ref) -> word, ref`"
+            )));
+        }
+        Ok(id)
+    }
+
+    fn call_back(
+        &mut self,
+        host: &mut impl Host,
+        [entry, word, value, results]: [u64; 4],
+    ) -> Result<u64, Stop> {
+        let id = self.entry_at(host, entry)?;
+        self.passing.clear();
+        self.passing.extend([word, value]);
+        let ending = self.run_callback(host, id, |_, ending| Ok(ending))?;
+        let [word, value] = ending.leavings(self.passing.first_chunk().copied().unwrap_or_default());
+        if results != 0 {
+            let size = self.word.bytes();
+            host.store(results, size, word)?;
+            host.store(results + u64::from(size), size, value)?;
+        }
+        Ok(ending.status())
+    }
+}
