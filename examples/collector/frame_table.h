@@ -1,6 +1,11 @@
 /* Springtail's frame table, as docs/frame-table.md specifies it. Define _GNU_SOURCE first. */
 
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#else
 #include <link.h>
+#endif
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +41,31 @@ static inline int covers(const struct table *table, uintptr_t address) {
     return address - code_of(table) < table->code_size;
 }
 
+#ifdef _WIN32
+
+/* The linked table whose code includes `address`, or NULL. A real collector would index them once. */
+static inline const void *find_linked_table(uintptr_t address) {
+    HMODULE module;
+    DWORD flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+    if (!GetModuleHandleExA(flags, (const char *)address, &module)) return NULL;
+    const char *base = (const char *)module;
+    const IMAGE_NT_HEADERS *headers = (const void *)(base + ((const IMAGE_DOS_HEADER *)base)->e_lfanew);
+    const IMAGE_SECTION_HEADER *section = IMAGE_FIRST_SECTION(headers);
+    for (int i = 0; i < headers->FileHeader.NumberOfSections; i++, section++) {
+        if (memcmp(section->Name, ".sprtail", 8)) continue;
+        const uint32_t *offsets = (const void *)(base + section->VirtualAddress);
+        for (size_t at = 0; at < section->Misc.VirtualSize / 4; at++) {
+            if (!offsets[at]) continue;
+            const struct table *table = (const void *)(base + offsets[at]);
+            if (memcmp(table->magic, "SPFT", 4) || table->version != 1) abort();
+            if (covers(table, address)) return table;
+        }
+    }
+    return NULL;
+}
+
+#else
+
 static const struct { uint32_t name_size, descriptor_size, type; char name[12]; } note_start = {11, 4, 1, "Springtail"};
 
 struct search { uintptr_t address; const struct table *found; };
@@ -69,6 +99,8 @@ static inline const void *find_linked_table(uintptr_t address) {
     dl_iterate_phdr(search_notes, &search);
     return search.found;
 }
+
+#endif
 
 static inline int compare_safepoint(const void *key, const void *element) {
     uint32_t offset = *(const uint32_t *)key, other = ((const struct safepoint *)element)->return_offset;

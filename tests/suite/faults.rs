@@ -70,16 +70,24 @@ mod system {
     use windows_sys::Win32::System::Diagnostics::Debug::{
         AddVectoredExceptionHandler, EXCEPTION_CONTINUE_SEARCH, EXCEPTION_POINTERS,
     };
-    use windows_sys::Win32::System::Threading::{ExitThread, SetThreadStackGuarantee};
+    use windows_sys::Win32::System::Memory::{PAGE_GUARD, PAGE_READWRITE, VirtualProtect};
+    use windows_sys::Win32::System::Threading::{
+        ExitThread, GetCurrentThreadStackLimits, SetThreadStackGuarantee,
+    };
 
     use super::{Fault, HANDLER};
 
     pub fn install() {
         static ONCE: Once = Once::new();
-        // SAFETY: the handler has the right type, and the size is valid to write.
+        const ROOM: usize = 128 << 10;
+        let mut lowest = 0;
+        // SAFETY: the handler has the right type, each answer has its place, and the stack has not reached the guard.
         unsafe {
             ONCE.call_once(|| _ = AddVectoredExceptionHandler(1, Some(on_exception)));
-            SetThreadStackGuarantee(&mut (128 << 10));
+            SetThreadStackGuarantee(&mut (ROOM as u32));
+            // Wine keeps that promise only if a guard page is there.
+            GetCurrentThreadStackLimits(&mut lowest, &mut 0);
+            VirtualProtect((lowest + ROOM) as _, 1, PAGE_READWRITE | PAGE_GUARD, &mut 0);
         }
     }
 

@@ -70,7 +70,8 @@ fn many_results_pass_through_tail_calls() {
 #[test]
 fn a_big_frame_stops_at_the_guard_page() {
     let Some(size) = child_argument() else {
-        for size in ["409600", "4194304"] {
+        // Wine gives every thread at least a MiB.
+        for size in [if cfg!(windows) { "1200000" } else { "409600" }, "4194304"] {
             let output = run_child(size);
             let log = String::from_utf8_lossy(&output.stderr);
             assert!(log.contains("has overflowed its stack"), "{size} bytes: {}\n{log}", output.status);
@@ -85,8 +86,19 @@ fn a_big_frame_stops_at_the_guard_page() {
     let source = format!("fn c @big() {{\n slot $s {size}\n store [$s], 1:i32 trapping\n ret\n}}");
     let jit = compile(parse(&source, "big.sir"), OptLevel::O0, false);
     let big = jit.function::<unsafe extern "C" fn()>("big").unwrap();
-    // SAFETY: the function touches only its frame, and the process ends if that does not fit.
-    thread::Builder::new().stack_size(256 << 10).spawn(move || unsafe { big() }).unwrap().join().unwrap();
+    let call = move || {
+        // Under Wine, Rust's own handler has too little stack.
+        #[cfg(windows)]
+        crate::faults::catch(|fault| {
+            if fault.code == windows_sys::Win32::Foundation::EXCEPTION_STACK_OVERFLOW {
+                std::io::Write::write_all(&mut std::io::stderr(), b"it has overflowed its stack").unwrap();
+            }
+            std::process::exit(1)
+        });
+        // SAFETY: the function touches only its frame, and the process ends if that does not fit.
+        unsafe { big() }
+    };
+    thread::Builder::new().stack_size(256 << 10).spawn(call).unwrap().join().unwrap();
 }
 
 #[test]

@@ -19,8 +19,9 @@ use windows_sys::Win32::Storage::FileSystem::{BY_HANDLE_FILE_INFORMATION, GetFil
 use windows_sys::Win32::System::Diagnostics::Debug::{
     AddVectoredExceptionHandler, EXCEPTION_CONTINUE_SEARCH, EXCEPTION_POINTERS,
 };
+use windows_sys::Win32::System::Memory::{PAGE_GUARD, PAGE_READWRITE, VirtualProtect};
 use windows_sys::Win32::System::Threading::{
-    CreateThread, GetCurrentProcess, SetThreadStackGuarantee, TerminateProcess,
+    CreateThread, GetCurrentProcess, GetCurrentThreadStackLimits, SetThreadStackGuarantee, TerminateProcess,
 };
 
 use crate::cli::failure::Status;
@@ -39,9 +40,14 @@ pub fn start(main: fn() -> ExitCode) -> ExitCode {
 }
 
 pub fn install_handler() {
-    // SAFETY: the size is valid to write, and the handler has the right type.
+    let mut lowest = 0;
+    // SAFETY: each answer has its place, the stack has not reached the guard, and the handler has the right type.
     unsafe {
         SetThreadStackGuarantee(&mut { HANDLER_STACK_SIZE });
+        // Wine keeps that promise only if a guard page is there. On Windows the page is not committed yet, and
+        // this does nothing.
+        GetCurrentThreadStackLimits(&mut lowest, &mut 0);
+        VirtualProtect((lowest + HANDLER_STACK_SIZE as usize) as _, 1, PAGE_READWRITE | PAGE_GUARD, &mut 0);
         AddVectoredExceptionHandler(1, Some(on_exception));
     }
 }

@@ -80,7 +80,7 @@ fn dropping_a_jit_releases_everything() {
 fn imports_come_from_the_system_from_loaded_dlls_and_from_what_the_headers_would_supply() {
     let Some(library) = Library::named("relay") else { return };
     let source = r#"
-        import fn c @GetCurrentProcessId() -> i32
+        import fn stdcall @GetCurrentProcessId() -> i32
         import fn c @relay(word, ref) -> ref
         import fn c @snprintf(word, word, word, ...) -> i32
         import fn c @strcmp(word, word) -> i32

@@ -24,7 +24,7 @@ pub const fn c(name: &'static str, params: &'static [Type], results: &'static [T
 }
 
 pub const fn stdcall(name: &'static str, params: &'static [Type], results: &'static [Type]) -> CFunction {
-    CFunction { name, params, results, conv: CallConv::C }
+    CFunction { name, params, results, conv: CallConv::Stdcall }
 }
 
 impl CFunction {

@@ -29,11 +29,13 @@ const NARROW: CFunction =
 const PROCESS_TIMES: CFunction = stdcall("GetProcessTimes", &[Word; 5], &[I32]);
 const RANDOM: CFunction = c("rand_s", &[Word], &[I32]);
 const READ_FILE: CFunction = stdcall("ReadFile", &[Word, Word, I32, Word, Word], &[I32]);
+const STACK_LIMITS: CFunction = stdcall("GetCurrentThreadStackLimits", &[Word, Word], &[]);
 const STANDARD_HANDLE: CFunction = stdcall("GetStdHandle", &[I32], &[Word]);
 const SYSTEM_TIME: CFunction = stdcall("GetSystemTimePreciseAsFileTime", &[Word], &[]);
 const THREAD_TIMES: CFunction = stdcall("GetThreadTimes", &[Word; 5], &[I32]);
 const VIRTUAL_ALLOC: CFunction = stdcall("VirtualAlloc", &[Word, Word, I32, I32], &[Word]);
 const VIRTUAL_FREE: CFunction = stdcall("VirtualFree", &[Word, Word, I32], &[I32]);
+const VIRTUAL_PROTECT: CFunction = stdcall("VirtualProtect", &[Word, Word, I32, Word], &[I32]);
 const WRITE_FILE: CFunction = stdcall("WriteFile", &[Word, Word, I32, Word, Word], &[I32]);
 
 /// It is in `shell32.dll`, and is found at run time so that neither a linker nor a JIT needs that.
@@ -45,6 +47,7 @@ const MEM_RESERVE: i32 = 0x2000;
 const MEM_RELEASE: i32 = 0x8000;
 const PAGE_NOACCESS: i32 = 1;
 const PAGE_READWRITE: i32 = 4;
+const PAGE_GUARD: i32 = 0x100;
 
 /// An access violation and a stack overflow.
 const MEMORY_FAULTS: [u32; 2] = [0xc000_0005, 0xc000_00fd];
@@ -90,6 +93,15 @@ impl Services for Windows {
         let (size, place) = (b.i32(HANDLER_STACK_SIZE), cell(b));
         b.store(place, size);
         GUARANTEE_STACK.call(b, &[place])?;
+
+        // Wine keeps that promise only if a guard page is there. On Windows the page is not committed yet, and
+        // this does nothing.
+        let unused = cell(b);
+        STACK_LIMITS.call(b, &[place, unused])?;
+        let (lowest, room) = (b.load(Word, place), b.word(HANDLER_STACK_SIZE.into()));
+        let (guard, one, protection) = (b.add(lowest, room), b.word(1), b.i32(PAGE_READWRITE | PAGE_GUARD));
+        VIRTUAL_PROTECT.call(b, &[guard, one, protection, unused])?;
+
         let (is_first, handler) = (b.i32(1), b.address(handler));
         ADD_HANDLER.call(b, &[is_first, handler]).map(drop)
     }
