@@ -41,18 +41,6 @@ impl Stopwatch {
     }
 }
 
-/// The processor time, user and system, of all the child processes that have been waited for.
-pub fn children_time() -> Duration {
-    let mut usage = MaybeUninit::uninit();
-    // SAFETY: the pointer is to an `rusage`, which a successful call fills in.
-    let usage = unsafe {
-        assert_eq!(libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr()), 0);
-        usage.assume_init()
-    };
-    let times = [usage.ru_utime, usage.ru_stime];
-    times.iter().map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000)).sum()
-}
-
 /// The most bytes by which the heap grows while `work` runs.
 pub fn peak_heap(work: impl FnOnce() -> Result<()>) -> Result<usize> {
     GAUGE.set(Some((0, 0)));

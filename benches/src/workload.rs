@@ -1,76 +1,123 @@
-//! The real programs: Lua and SQLite, compiled to WebAssembly.
+//! The programs: real ones in C, which arrive as WebAssembly, and naive ones in a small Lisp.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fmt, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
-use springtail::ir::{Module, WordSize};
+use springtail::Target;
+use springtail::ir::{Module, text};
+use springtail_benches::{process, project_file, project_text};
 
-use crate::executable::{self, Executable};
+use crate::naive;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Program {
     Lua,
     Sqlite,
-}
-
-impl Program {
-    /// The file whose text the program takes as its argument.
-    pub fn script(self) -> PathBuf {
-        project_file("benches/workloads").join(["work.lua", "work.sql"][self as usize])
-    }
+    Zstd,
+    Bzip2,
+    Opus,
+    Lame,
+    #[value(name = "box2d")]
+    Box2d,
+    Symbolic,
+    Numeric,
 }
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(["lua", "sqlite"][*self as usize])
+        f.pad(self.to_possible_value().expect("none is hidden").get_name())
     }
 }
 
-/// A path from the root of the project.
-pub fn project_file(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+impl Program {
+    pub fn is_naive(self) -> bool {
+        matches!(self, Program::Symbolic | Program::Numeric)
+    }
+
+    /// The file whose text a real program takes as its argument. The right output is beside it.
+    pub fn work(self) -> String {
+        match self {
+            Program::Lua => "benches/workloads/work.lua".into(),
+            Program::Sqlite => "benches/workloads/work.sql".into(),
+            _ if self.is_naive() => format!("benches/naive/{self}.lisp"),
+            _ => format!("benches/workloads/work.{self}"),
+        }
+    }
+
+    /// A real program as `wasm` or `native`, which is built if it is missing.
+    pub fn built(self, form: &str) -> Result<PathBuf> {
+        let folder = env::var_os("SPRINGTAIL_WORKLOADS").filter(|folder| !folder.is_empty());
+        let folder = folder.map_or_else(|| project_file("target/workloads"), PathBuf::from);
+        let name = format!("{self}.{form}");
+        if !folder.join(&name).exists() {
+            eprintln!("Building {name} in {}", folder.display());
+            process::run(Command::new(project_file("benches/workloads/build")).arg(&folder).arg(&name))?;
+        }
+        Ok(folder.join(name))
+    }
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
-    fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))
+enum Source {
+    Wasm(Vec<u8>),
+    Text(String),
 }
 
 /// A program, with its work and the right output.
 pub struct Workload {
-    wasm: Vec<u8>,
-    script: String,
+    pub program: Program,
+    source: Source,
+    argument: Option<String>,
     expected: String,
 }
 
 impl Workload {
-    /// Reads the program, after building it if it is missing.
     pub fn load(program: Program) -> Result<Workload> {
-        let folder = env::var_os("SPRINGTAIL_WORKLOADS").filter(|folder| !folder.is_empty());
-        let folder = folder.map_or_else(|| project_file("target/workloads"), PathBuf::from);
-        let path = folder.join(format!("{program}.wasm"));
-        if !path.exists() {
-            eprintln!("Building the workloads in {}", folder.display());
-            executable::output(Command::new(project_file("benches/workloads/build")).arg(&folder))?;
+        let work = project_text(&program.work())?;
+        let (source, argument) = if program.is_naive() {
+            let functions = naive::compile(&work).with_context(|| format!("compiling {}", program.work()))?;
+            (Source::Text(project_text("benches/naive/runtime.sir")? + &functions), None)
+        } else {
+            let path = program.built("wasm")?;
+            (
+                Source::Wasm(fs::read(&path).with_context(|| format!("reading {}", path.display()))?),
+                Some(work),
+            )
+        };
+        Ok(Workload { program, source, argument, expected: project_text(&(program.work() + ".expected"))? })
+    }
+
+    /// The IR of a naive program.
+    pub fn text(&self) -> Option<&str> {
+        match &self.source {
+            Source::Wasm(_) => None,
+            Source::Text(text) => Some(text),
         }
-        Ok(Workload {
-            wasm: fs::read(&path).with_context(|| format!("reading {}", path.display()))?,
-            script: read_text(&program.script())?,
-            expected: read_text(&program.script().with_added_extension("expected"))?,
-        })
     }
 
-    pub fn translate(&self, word_size: WordSize) -> Result<Module> {
-        Ok(springtail_wasm::translate(&self.wasm, springtail_wasm::Options::new(word_size, springtail_wasm::System::Linux))?.module)
+    pub fn translate(&self, target: &Target) -> Result<Module> {
+        match &self.source {
+            Source::Wasm(wasm) => {
+                let options =
+                    springtail_wasm::Options::new(target.word_size(), springtail_wasm::System::Linux);
+                Ok(springtail_wasm::translate(wasm, options)?.module)
+            }
+            Source::Text(source) => parse(source, &format!("{}.sir", self.program)),
+        }
     }
 
-    /// Runs a build of the program, checks its output, and gives its time.
-    pub fn run(&self, executable: &Executable) -> Result<Duration> {
-        let (output, time) = executable.run(&[&self.script])?;
-        ensure!(output == self.expected, "{executable} printed\n{output}instead of\n{}", self.expected);
-        Ok(time)
+    /// Runs a build of the program, checks its output, and gives its processor time.
+    pub fn run(&self, path: &Path) -> Result<Duration> {
+        let outcome = process::run(Command::new(path).args(&self.argument))?;
+        let (path, output, expected) = (path.display(), outcome.output, &self.expected);
+        ensure!(output == *expected, "{path} printed\n{output}instead of\n{expected}");
+        Ok(outcome.processor_time)
     }
+}
+
+pub fn parse(source: &str, name: &str) -> Result<Module> {
+    text::parse(source, name).map_err(|faults| anyhow!("in {name}: {faults:?}"))
 }

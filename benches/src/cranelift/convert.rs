@@ -2,12 +2,12 @@
 //!
 //! Where the two IRs differ in shape, Cranelift gets the one that costs it least. A constant is made once, in
 //! the entry block, and its optimiser sinks it to its uses. A comparison stays an `i8` until something needs
-//! the `i32`. Cranelift has only 64-bit targets here, so `word` is `i64`. `ref`s are refused, since the
-//! programs that are compared have none.
+//! the `i32`. Cranelift has only 64-bit targets here, so `word` is `i64`. `ref`s, guest code and C aggregates
+//! are refused, since the programs that are compared have none.
 
 use std::collections::HashMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{self as clif, AbiParam, InstBuilder, types};
@@ -43,6 +43,11 @@ pub enum Destination {
 pub fn function(peer: &Cranelift, id: FuncId, out: &mut clif::Function) -> Result<()> {
     let function = peer.module.function(id).expect("the function is defined");
     ensure!(function.insts().iter().all(|inst| inst.ty != Some(Type::Ref)), "`ref` is not converted");
+    for inst in function.insts() {
+        if let Op::Call(callee, _) | Op::TailCall(callee, _) = inst.op {
+            check(peer.module.callee_signature(callee).context("a callee has no signature")?)?;
+        }
+    }
     out.signature = signature(peer.module.function_signature(id), peer.isa.default_call_conv());
     let mut slots = Vec::new();
     for slot in function.slots() {
@@ -73,7 +78,7 @@ pub fn function(peer: &Cranelift, id: FuncId, out: &mut clif::Function) -> Resul
             converter.enter(block);
             for value in function.body(block).iter() {
                 match function.inst(value).op.is_terminator() {
-                    true => converter.terminator(function.inst(value)),
+                    true => converter.terminator(function.inst(value))?,
                     false => converter.operation(value)?,
                 }
             }
@@ -110,11 +115,29 @@ pub fn ty(ty: Type) -> clif::Type {
     }
 }
 
+/// Refuses a signature that has no plain equivalent.
+pub fn check(signature: &Signature) -> Result<()> {
+    let is_native = matches!(signature.conv, ir::CallConv::C | ir::CallConv::Tail);
+    ensure!(
+        is_native && signature.c_types().is_none(),
+        "only scalar `c` and `tail` signatures are converted"
+    );
+    Ok(())
+}
+
 /// A signature, where `c` is the platform's C convention.
 pub fn signature(signature: &Signature, c: CallConv) -> clif::Signature {
     let list = |types: &[Type]| types.iter().map(|&it| AbiParam::new(ty(it))).collect();
     let call_conv = if signature.conv == ir::CallConv::Tail { CallConv::Tail } else { c };
     clif::Signature { params: list(&signature.params), returns: list(&signature.results), call_conv }
+}
+
+/// The name by which `cranelift_module` knows a symbol.
+pub fn user_name(symbol: FuncOrDataId) -> clif::UserExternalName {
+    match symbol {
+        FuncOrDataId::Func(id) => clif::UserExternalName::new(0, id.as_u32()),
+        FuncOrDataId::Data(id) => clif::UserExternalName::new(1, id.as_u32()),
+    }
 }
 
 impl Converter<'_> {
@@ -181,12 +204,8 @@ impl Converter<'_> {
         })
     }
 
-    /// The name by which `cranelift_module` knows a symbol.
     fn name(&mut self, symbol: Symbol) -> clif::ExternalName {
-        let name = match self.peer.symbols[symbol.index()] {
-            FuncOrDataId::Func(id) => clif::UserExternalName::new(0, id.as_u32()),
-            FuncOrDataId::Data(id) => clif::UserExternalName::new(1, id.as_u32()),
-        };
+        let name = user_name(self.peer.symbols[symbol.index()]);
         clif::ExternalName::user(self.cursor.func.declare_imported_user_function(name))
     }
 

@@ -1,5 +1,6 @@
 //! Terminators in CLIF: conditional traps where a branch only guards a trap, and jump tables for switches.
 
+use anyhow::{Result, bail};
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder, types};
@@ -15,7 +16,7 @@ const ENTRIES_PER_CASE: i128 = 16;
 type Target = (clif::Block, Vec<BlockArg>);
 
 impl Converter<'_> {
-    pub fn terminator(&mut self, inst: &Inst) {
+    pub fn terminator(&mut self, inst: &Inst) -> Result<()> {
         let (operand, edges) = (inst.args[0], inst.op.edges().to_vec());
         match inst.op {
             Op::Jump(edge) => self.jump(edge),
@@ -39,8 +40,9 @@ impl Converter<'_> {
                 };
             }
             Op::Trap(code) => _ = self.cursor.ins().trap(trap_code(code)),
-            op => unreachable!("{op:?} is no terminator"),
+            op => bail!("{op:?} is not converted"),
         }
+        Ok(())
     }
 
     fn target(&mut self, edge: Edge) -> Target {

@@ -2,9 +2,10 @@
 
 mod convert;
 mod flow;
+mod inline;
 mod operations;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
@@ -14,6 +15,7 @@ use cranelift_object::{ObjectBuilder, ObjectModule};
 use springtail::ir::{self, DataId, FuncId, Module, Op, SymbolKind, WordSize};
 use springtail::{Arch, Target};
 
+use self::inline::Inliner;
 use crate::measure::{Compilation, Stopwatch, peak_heap};
 
 /// Cranelift, set up to compile one module for one machine.
@@ -54,8 +56,10 @@ impl<'m> Cranelift<'m> {
         for symbol in module.symbols().iter() {
             let declaration = module.declaration(symbol);
             let (name, linkage) = (&declaration.name, linkage(declaration.linkage));
+            ensure!(!declaration.is_weak && !declaration.is_thread_local, "{name} is weak or thread-local");
             symbols.push(match declaration.kind {
                 SymbolKind::Function(_, signature) => {
+                    convert::check(module.signature(signature)).with_context(|| format!("in {name}"))?;
                     let signature = convert::signature(module.signature(signature), isa.default_call_conv());
                     FuncOrDataId::Func(object.declare_function(name, linkage, &signature)?)
                 }
@@ -94,13 +98,27 @@ impl<'m> Cranelift<'m> {
 
     /// An object file of the module, for a program that is not position-independent. Cranelift's verifier
     /// checks the conversion on the way.
-    pub fn write_object(mut self) -> Result<Vec<u8>> {
+    pub fn write_object(self) -> Result<Vec<u8>> {
+        self.write_object_with(None)
+    }
+
+    /// The same, with small functions inlined.
+    pub fn write_inlined_object(self) -> Result<Vec<u8>> {
+        let inliner = Inliner::new(&self)?;
+        self.write_object_with(Some(inliner))
+    }
+
+    fn write_object_with(mut self, mut inliner: Option<Inliner>) -> Result<Vec<u8>> {
         let mut context = Context::new();
         for symbol in self.module.defined() {
             match (self.module.declaration(*symbol).kind, self.symbols[symbol.index()]) {
                 (SymbolKind::Function(id, _), FuncOrDataId::Func(theirs)) => {
                     context.clear();
+                    if inliner.is_some() {
+                        inline::name_every_symbol(&self, &mut context.func);
+                    }
                     self.convert(id, &mut context.func)?;
+                    inliner.as_mut().map(|inliner| context.inline(inliner)).transpose()?;
                     context.verify(&*self.isa).with_context(|| format!("in {}", self.module.name(id)))?;
                     self.compile_function(id, &mut context)?;
                     let buffer = &context.compiled_code().expect("it compiled").buffer;

@@ -1,6 +1,6 @@
 //! Each operation that is not a terminator, in CLIF.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{self as clif, AtomicRmwOp, InstBuilder, LibCall, MemFlagsData, types};
 use springtail::ir::{
@@ -43,6 +43,7 @@ impl Converter<'_> {
     /// An operation with one result, of type `ty`.
     fn expression(&mut self, inst: &Inst, ty: clif::Type) -> Result<clif::Value> {
         let [a, b, c] = inst.args;
+        ensure!(a.present().is_some(), "{:?} is not converted", inst.op);
         let x = if inst.op == Op::Select { self.condition(a) } else { self.value(a) };
         let [y, z] = [b, c].map(|operand| operand.present().map(|operand| self.value(operand)));
         let atomic = MemFlagsData::trusted();
