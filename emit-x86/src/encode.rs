@@ -340,7 +340,8 @@ fn modrm(code: &mut Code<Span>, field: u8, rm: &Rm, after: u8) {
         Displacement::Number(number) if length == 1 => code.push(number as u8),
         Displacement::Number(number) => code.push_i32(number),
         Displacement::Symbol(kind, target, addend) => {
-            let is_relative = mem.base.is_none() && kind != RelocationKind::GotAbsolute32;
+            let is_relative = mem.base.is_none()
+                && !matches!(kind, RelocationKind::Absolute32 | RelocationKind::GotAbsolute32);
             let to_end = if is_relative { 4 + i32::from(after) } else { 0 };
             code.relocate(kind, target, addend - to_end);
             code.push_i32(0);

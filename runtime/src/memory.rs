@@ -11,6 +11,7 @@
 //!
 //! Code and constants are written through the second view. So no mapping is ever both writable and
 //! executable, and adding a function changes no protection under a thread that runs on the same page.
+//! The one exception is [`CodeMemory::open_to_tools`].
 
 use std::{fmt, io, ptr};
 
@@ -72,6 +73,8 @@ pub(crate) enum Protection {
     Execute,
     Read,
     Write,
+    #[cfg(target_os = "linux")]
+    WriteAndExecute,
 }
 
 #[derive(Debug)]
@@ -98,6 +101,8 @@ pub struct CodeMemory {
     used: usize,
     chunks: Vec<Chunk>,
     rooms: [Room; 3],
+    /// Those of code, constants and writable data.
+    protections: [Protection; 3],
     /// The process that the rooms belong to.
     process: u32,
 }
@@ -105,8 +110,6 @@ pub struct CodeMemory {
 impl CodeMemory {
     /// The largest range in which every 32-bit displacement fits.
     pub const MAX_CAPACITY: usize = (1 << 31) - 2 * GRANULE;
-
-    const PROTECTIONS: [Protection; 3] = [Protection::Execute, Protection::Read, Protection::Write];
 
     /// Reserves addresses for `capacity` bytes, or [`CodeMemory::MAX_CAPACITY`]. That uses no memory yet.
     pub fn reserve(capacity: usize) -> Result<CodeMemory, MemoryError> {
@@ -123,7 +126,15 @@ impl CodeMemory {
             unfit.push(range);
         };
         let process = std::process::id();
-        Ok(CodeMemory { range, used: 0, chunks: Vec::new(), rooms: Default::default(), process })
+        let protections = [Protection::Execute, Protection::Read, Protection::Write];
+        Ok(CodeMemory { range, used: 0, chunks: Vec::new(), rooms: Default::default(), protections, process })
+    }
+
+    /// Puts new chunks of code in private memory that is both writable and executable. A debugger cannot
+    /// plant a breakpoint in a shared mapping, and perf reads its map only for memory with no file.
+    #[cfg(target_os = "linux")]
+    pub fn open_to_tools(&mut self) {
+        self.protections[0] = Protection::WriteAndExecute;
     }
 
     /// The lowest address of the range.
@@ -165,7 +176,7 @@ impl CodeMemory {
             let doubled = (2 * self.rooms[kind].chunk_size).min(self.range.size() / 64 / GRANULE * GRANULE);
             let extra = doubled.saturating_sub(least as usize).min(spare);
             spare -= extra;
-            self.rooms[kind] = self.add_chunk(least as usize + extra, Self::PROTECTIONS[kind])?;
+            self.rooms[kind] = self.add_chunk(least as usize + extra, self.protections[kind])?;
         }
         Ok([0, 1, 2].map(|kind| {
             let (room, Request { size, align }) = (&mut self.rooms[kind], requests[kind]);

@@ -122,6 +122,10 @@ impl Image {
             Some(memory) => memory,
             none => none.insert(reserve(self.options.jit_capacity, &requests)?),
         };
+        #[cfg(target_os = "linux")]
+        if self.options.gdb || self.options.perf_map {
+            memory.open_to_tools();
+        }
         let [code_at, constants_at, variables_at] = memory.allocate(requests).map_err(memory_error)?;
         let [entries_at, frame_table_at, unwind_at] =
             [entries_offset, frame_table_offset, unwind_offset].map(|offset| constants_at + offset as usize);

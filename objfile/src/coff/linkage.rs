@@ -110,6 +110,10 @@ pub(super) fn add_exports(sections: &mut Sections<'_>, text: &Text<'_>) -> Resul
             let error = Error::new("a name that is exported from COFF cannot contain `\"`, `,`, `=` or `\\`");
             return Err(error.in_symbol(&declaration.name));
         }
+        if declaration.is_weak && !is_msvc {
+            let error = Error::new("MinGW's ld cannot export a weak symbol; make it `hidden`");
+            return Err(error.in_symbol(&declaration.name));
+        }
         // MinGW's linkers add the underscore themselves.
         let underscore = usize::from(text.machine == Machine::X86_32 && !is_msvc);
         let name = &sections.object.symbol(id).name[underscore..];

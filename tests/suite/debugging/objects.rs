@@ -84,14 +84,7 @@ fn each_windows_linker_keeps_the_lines_right() {
             toolchain.write(name, write_object(module, &target, with_debug_info()).unwrap())
         });
         for linker in toolchain.linkers().iter().filter_map(|&linker| toolchain.use_linker(linker)) {
-            run(toolchain
-                .c()
-                .arg(&linker)
-                .arg("-shared")
-                .arg("-nostdlib")
-                .args(&objects)
-                .args(["-lmsvcrt", "-Wl,-e,0", "-o"])
-                .arg(&program));
+            run(toolchain.c().arg(&linker).args(&objects).arg("-o").arg(&program));
             verify(&dwarfdump, &[&program]);
             let bytes = fs::read(&program).unwrap();
             let file = object::File::parse(&bytes[..]).unwrap();

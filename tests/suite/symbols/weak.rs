@@ -100,8 +100,10 @@ fn each_linker_prefers_a_strong_definition_on_every_platform() {
             ret 0
         }"#;
     for toolchain in Platform::ALL.into_iter().filter_map(Toolchain::new) {
-        let objects = [("main.o", main), ("weak.o", WEAK), ("strong.o", STRONG)]
-            .map(|(name, source)| super::object(&toolchain, name, source, Options::default()));
+        let weak = if toolchain.platform().is_windows() { "hidden weak" } else { "export weak" };
+        let objects = [("main.o", main), ("weak.o", WEAK), ("strong.o", STRONG)].map(|(name, source)| {
+            super::object(&toolchain, name, &source.replace("export weak", weak), Options::default())
+        });
         let program = toolchain.program("weak");
         for linker in toolchain.linkers().iter().filter_map(|&linker| toolchain.use_linker(linker)) {
             for (count, expected) in [(2, ALONE), (3, REPLACED)] {
@@ -119,6 +121,34 @@ fn each_linker_prefers_a_strong_definition_on_every_platform() {
                     toolchain.platform()
                 );
             }
+        }
+    }
+}
+
+/// With no C library, this is a DLL that links but does not run.
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn msvc_exports_weak_symbols_and_mingw_refuses() {
+    use springtail_testkit::tools::{Toolchain, find, run};
+
+    let write = |source, triple: &str| {
+        springtail::write_object(&parse(source), &triple.parse().unwrap(), Options::default())
+    };
+    let error = write(WEAK, "i686-pc-windows-gnu").unwrap_err();
+    assert_eq!(error.to_string(), "in @hook: MinGW's ld cannot export a weak symbol; make it `hidden`");
+
+    let (Some(linker), Some(toolchain)) = (find("lld-link"), Toolchain::host()) else { return };
+    for arch in ["x86_64", "i686", "aarch64"] {
+        let objects = [("weak.obj", WEAK), ("strong.obj", STRONG)].map(|(name, source)| {
+            toolchain.write(name, write(source, &format!("{arch}-pc-windows-msvc")).unwrap())
+        });
+        for count in [1, 2] {
+            let (library, mut link) = (toolchain.path("weak.dll"), std::process::Command::new(&linker));
+            run(link
+                .args(["/dll", "/noentry", "/WX", &format!("/out:{}", library.display())])
+                .args(&objects[..count]));
+            let bytes = std::fs::read(library).unwrap();
+            assert!(bytes.windows(17).any(|names| names == b"digits\0hook\0kept\0"), "{arch}");
         }
     }
 }

@@ -64,14 +64,16 @@ impl Reservation {
         protection: Protection,
     ) -> Result<Option<Mapping>, MemoryError> {
         let address = (self.address() + offset) as *mut _;
+        // SAFETY: the caller vouches for the pages.
+        let in_place = |more, action| match unsafe { libc::mprotect(address, size, PROT_READ | PROT_WRITE | more) } {
+            0 => Ok(None),
+            _ => Err(MemoryError::last(action)),
+        };
         let protection = match protection {
             Protection::Execute => PROT_READ | PROT_EXEC,
             Protection::Read => PROT_READ,
-            // SAFETY: the caller vouches for the pages.
-            Protection::Write => match unsafe { libc::mprotect(address, size, PROT_READ | PROT_WRITE) } {
-                0 => return Ok(None),
-                _ => return Err(MemoryError::last("give memory for data")),
-            },
+            Protection::Write => return in_place(0, "give memory for data"),
+            Protection::WriteAndExecute => return in_place(PROT_EXEC, "give memory that is writable and executable"),
         };
         let file = memory_file(size)?;
         let file = file.as_raw_fd();
