@@ -19,6 +19,7 @@ use crate::ir::interp::{Host, Interpreter, Stop};
 use crate::ir::{Error, FuncId, Module, Scalar, Signature, Symbol, Type, WordSize};
 use bridge::Bridge;
 use probe::Probe;
+use system::LastError;
 
 /// The bytes for the stack slots of all frames. Pages that are never touched cost nothing.
 const SLOT_MEMORY: usize = 64 << 20;
@@ -52,6 +53,7 @@ pub unsafe fn interpret(module: &Module, function: FuncId, args: &[Scalar]) -> R
     let mut process = Process {
         bridge: Bridge::new(module)?,
         probe: Probe::new()?,
+        last_error: LastError::default(),
         stack: start..start + SLOT_MEMORY as u64,
     };
     interpreter.call(&mut process, function, args)
@@ -62,6 +64,7 @@ pub unsafe fn interpret(module: &Module, function: FuncId, args: &[Scalar]) -> R
 struct Process<'m> {
     bridge: Bridge<'m>,
     probe: Probe,
+    last_error: LastError,
     stack: Range<u64>,
 }
 
@@ -189,6 +192,7 @@ impl Host for Process<'_> {
         let mut cells: Vec<u64> = args.iter().map(|arg| arg.bits()).collect();
         cells.resize(args.len().max(signature.results.len()), 0);
 
+        let mut last_error = self.last_error;
         let mut reentry: Reentry = &mut |symbol, cells| {
             self.probe.forget();
             // SAFETY: a stub has a cell for each parameter and each result of its function.
@@ -198,9 +202,10 @@ impl Host for Process<'_> {
         };
         let outer = WAITING.replace(Some((bridge, (&raw mut reentry).cast())));
         // SAFETY: the trampoline fits the arguments and the cells, and the program vouches for the callee.
-        let outcome =
-            panic::catch_unwind(AssertUnwindSafe(|| unsafe { trampoline(callee, cells.as_mut_ptr()) }));
+        let call = || unsafe { trampoline(callee, cells.as_mut_ptr()) };
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| last_error.around(call)));
         WAITING.set(outer);
+        self.last_error = last_error;
         self.probe.forget();
         if let Err(payload) = outcome {
             return Err(*payload.downcast().unwrap_or_else(|other| panic::resume_unwind(other)));

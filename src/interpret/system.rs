@@ -1,9 +1,9 @@
 //! What the interpreter asks of the system: whether a byte may be read or written.
 
 #[cfg(unix)]
-pub(super) use linux::Pages;
+pub(super) use linux::{LastError, Pages};
 #[cfg(windows)]
-pub(super) use windows::Pages;
+pub(super) use windows::{LastError, Pages};
 
 #[cfg(unix)]
 mod linux {
@@ -44,12 +44,23 @@ mod linux {
             }
         }
     }
+
+    /// Linux has only `errno`.
+    #[derive(Clone, Copy, Default)]
+    pub struct LastError {}
+
+    impl LastError {
+        pub fn around(&mut self, call: impl FnOnce()) {
+            call()
+        }
+    }
 }
 
 #[cfg(windows)]
 mod windows {
     use std::ptr;
 
+    use windows_sys::Win32::Foundation::{GetLastError, SetLastError};
     use windows_sys::Win32::System::Memory::{
         MEM_COMMIT, MEMORY_BASIC_INFORMATION, PAGE_EXECUTE_READWRITE, PAGE_EXECUTE_WRITECOPY, PAGE_GUARD,
         PAGE_NOACCESS, PAGE_READWRITE, PAGE_WRITECOPY, VirtualQuery,
@@ -72,6 +83,21 @@ mod windows {
             unsafe { VirtualQuery(ptr::without_provenance(address), &mut page, size_of_val(&page)) };
             let is_readable = page.State == MEM_COMMIT && page.Protect & (PAGE_NOACCESS | PAGE_GUARD) == 0;
             is_readable && (!is_store || page.Protect & WRITABLE != 0)
+        }
+    }
+
+    /// What `GetLastError` must give the program. Even a look at Rust's thread-local data changes the real one.
+    #[derive(Clone, Copy, Default)]
+    pub struct LastError(u32);
+
+    impl LastError {
+        /// Makes this the real one during the program's call to C.
+        pub fn around(&mut self, call: impl FnOnce()) {
+            // SAFETY: it is this thread's own.
+            unsafe { SetLastError(self.0) };
+            call();
+            // SAFETY: the same.
+            self.0 = unsafe { GetLastError() };
         }
     }
 }

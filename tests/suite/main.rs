@@ -14,6 +14,7 @@ mod coff;
 mod command_line;
 #[cfg(unix)]
 mod debugging;
+#[cfg(unix)]
 mod encodings;
 mod explicit_frames;
 mod faults;
