@@ -83,7 +83,6 @@ fn libgcc_unwinds_from_every_instruction_on_arm64() {
 }
 
 #[test]
-#[ignore = "needs frame_table.h for Windows"]
 fn rtl_virtual_unwind_unwinds_from_every_instruction() {
     step_through(Platform::WIN64);
 }
