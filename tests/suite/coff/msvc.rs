@@ -120,8 +120,10 @@ fn programs_run_with_no_c_library() {
 fn arm64_programs_link() {
     let Some(linker) = Linker::new(Machine::Aarch64) else { return };
     for program in programs(&linker) {
+        let headers = run(Command::new("llvm-readobj").args(["--file-headers", "--sections"]).arg(program));
         assert!(
-            run(Command::new("llvm-readobj").arg("--file-headers").arg(program)).contains("MACHINE_ARM64")
+            ["MACHINE_ARM64", ".pdata", ".sprtail"].iter().all(|part| headers.contains(part)),
+            "{headers}"
         );
     }
 }
