@@ -1,6 +1,6 @@
 //! Why something could not be compiled, linked or looked up.
 
-use crate::ir;
+use crate::{guest, ir};
 
 /// Why something could not be compiled, linked or looked up.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +53,14 @@ pub enum Error {
         /// The system's answer.
         cause: std::io::Error,
     },
+
+    /// Guest code could not be linked or run.
+    #[error(transparent)]
+    Guest(#[from] guest::Error),
+
+    /// A `guest` function did not return: it threw, halted or was killed.
+    #[error("{0}")]
+    Ended(guest::Ending),
 
     /// A function that was asked for is missing, is not finalised, or has another signature.
     #[error("{0}")]

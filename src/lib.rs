@@ -40,6 +40,8 @@ mod compile;
 #[cfg(feature = "disasm")]
 mod disasm;
 mod error;
+#[cfg(feature = "object")]
+mod guest_main;
 mod interpret;
 mod jit;
 mod locate;
@@ -60,6 +62,7 @@ pub use object::{write_object, write_object_timed};
 pub use options::{Options, ThreadModel};
 pub use springtail_codegen::{OptLevel, System};
 pub use springtail_ir as ir;
+pub use springtail_runtime::guest;
 #[cfg(feature = "wasm")]
 pub use springtail_wasm as wasm;
 pub use target::{Arch, Target};

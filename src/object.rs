@@ -45,6 +45,8 @@ pub fn write_object_timed(
             "only ELF can have a section for each function, and {target} has COFF"
         )));
     }
+    let with_c_main = crate::guest_main::with_c_main(module)?;
+    let module = with_c_main.as_ref().unwrap_or(module);
     let mut compilers = Compilers::new(*target, options);
     let functions = compilers.compile(module, module.defined())?;
     let object = compilers.linking(|| {

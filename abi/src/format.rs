@@ -22,6 +22,9 @@ pub const NOTE_START: &[u8; 24] = b"\x0b\0\0\0\x04\0\0\0\x01\0\0\0Springtail\0\0
 /// A zero is padding.
 pub const IMAGE_SECTION: &str = ".sprtail";
 
+/// The symbol of an object's `guest` function `main`, which leaves that one to C. Its table still says `main`.
+pub const GUEST_MAIN: &str = "main.guest";
+
 /// The size of the header in bytes.
 pub const HEADER_SIZE: usize = 52;
 

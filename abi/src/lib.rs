@@ -12,7 +12,9 @@ mod read;
 mod thread;
 mod write;
 
-pub use format::{CODE_FIELD, FrameKind, GuestState, HEADER_SIZE, IMAGE_SECTION, MAGIC, NOTE_START, VERSION};
+pub use format::{
+    CODE_FIELD, FrameKind, GUEST_MAIN, GuestState, HEADER_SIZE, IMAGE_SECTION, MAGIC, NOTE_START, VERSION,
+};
 pub use read::{FrameTable, FunctionInfo, GuestSafepoint, Position, SafepointInfo, TrapInfo};
 pub use thread::{ThreadTables, ThreadWord};
 pub use write::{RootSet, TableBuilder};

@@ -164,6 +164,13 @@ impl<'a> FrameTable<'a> {
         (offset - start < size).then_some(FunctionInfo { name, address, size, frame_size, kind })
     }
 
+    /// Its functions, in the order of their addresses.
+    pub fn functions(&self) -> impl Iterator<Item = FunctionInfo<'a>> + use<'a> {
+        let (table, records) = (*self, self.records(FUNCTIONS).unwrap_or_default());
+        let start = move |record: &[[u8; 4]; 5]| table.code().start + u32::from_le_bytes(record[0]) as usize;
+        records.iter().filter_map(move |record| table.function_at(start(record)))
+    }
+
     /// The safepoint whose call returns to `address`.
     pub fn safepoint_at(&self, address: usize) -> Option<SafepointInfo<'a>> {
         let [_, roots, position] = self.exactly(SAFEPOINTS, address)?;
@@ -199,9 +206,13 @@ impl<'a> FrameTable<'a> {
         self.last_not_above(array, offset).filter(|record| record[0] == offset)
     }
 
-    fn last_not_above<const N: usize>(&self, array: Array<N>, offset: u32) -> Option<[u32; N]> {
+    fn records<const N: usize>(&self, array: Array<N>) -> Option<&'a [[[u8; 4]; N]]> {
         let [count, start] = self.fields(array.field)?;
-        let records = self.words(start as usize)?.as_chunks::<N>().0.get(..count as usize)?;
+        self.words(start as usize)?.as_chunks::<N>().0.get(..count as usize)
+    }
+
+    fn last_not_above<const N: usize>(&self, array: Array<N>, offset: u32) -> Option<[u32; N]> {
+        let records = self.records(array)?;
         let after = records.partition_point(|record| u32::from_le_bytes(record[0]) <= offset);
         Some(records[..after].last()?.map(u32::from_le_bytes))
     }

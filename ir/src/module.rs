@@ -172,6 +172,20 @@ impl Module {
         Err(Error::new(fault).in_symbol(&declaration.name))
     }
 
+    /// Gives a symbol a name that no other has.
+    pub fn rename(&mut self, symbol: impl Into<Symbol>, name: &str) -> Result<(), Error> {
+        check_name(name)?;
+        if self.lookup(name).is_some() {
+            return Err(Error::new("the name is needed for another symbol").in_symbol(name));
+        }
+        let symbol = symbol.into();
+        let declaration = self.declarations.get_mut(symbol.index());
+        let declaration = declaration.ok_or_else(|| Error::new("the symbol belongs to another module"))?;
+        self.by_name.remove(&std::mem::replace(&mut declaration.name, name.into()));
+        self.by_name.insert(name.into(), symbol);
+        Ok(())
+    }
+
     fn declare(
         &mut self,
         name: &str,
@@ -179,9 +193,7 @@ impl Module {
         is_thread_local: bool,
         kind: impl Fn(Symbol) -> SymbolKind,
     ) -> Result<Symbol, Error> {
-        if name.is_empty() || name.contains('\0') {
-            return Err(Error::new(format!("the symbol name {name:?} is empty or holds a NUL")));
-        }
+        check_name(name)?;
         if let Some(symbol) = self.lookup(name) {
             let earlier = self.declaration(symbol);
             if (earlier.linkage, earlier.is_thread_local, earlier.kind)
@@ -372,4 +384,11 @@ impl Module {
     pub fn functions(&self) -> impl Iterator<Item = (FuncId, &Function)> {
         self.defined.iter().filter_map(|&symbol| Some((FuncId(symbol), self.function(FuncId(symbol))?)))
     }
+}
+
+fn check_name(name: &str) -> Result<(), Error> {
+    if name.is_empty() || name.contains('\0') {
+        return Err(Error::new(format!("the symbol name {name:?} is empty or holds a NUL")));
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use springtail_abi::{Position, TableBuilder};
+use springtail_abi::{GUEST_MAIN, Position, TableBuilder};
 use springtail_codegen::{CompiledFunction, System};
 use springtail_ir::{Error, FuncId, Module, SourcePos};
 
@@ -130,7 +130,8 @@ impl<'a> Text<'a> {
         };
         let mut table = TableBuilder::default();
         for function @ &Placed { id, offset, code } in &self.functions {
-            table.function(self.module.name(id), offset, code.code_size, code.frame_size, code.frame_kind);
+            let name = Some(self.module.name(id)).filter(|&name| name != GUEST_MAIN).unwrap_or("main");
+            table.function(name, offset, code.code_size, code.frame_size, code.frame_kind);
             // Many safepoints may share one large set, which must not be read again for each.
             let mut sets = HashMap::new();
             for safepoint in &code.safepoints {

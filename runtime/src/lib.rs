@@ -1,8 +1,9 @@
-//! Springtail's runtime: executable memory and the stack walker.
+//! Springtail's runtime: executable memory, the stack walker and guest processes.
 //!
-//! It needs no compiler, so a linked program can use the walker too.
+//! It needs no compiler, so a linked program can use it too.
 
 mod first_use;
+pub mod guest;
 mod memory;
 mod os;
 mod tables;

@@ -3,6 +3,7 @@
 //! JITs register their tables here. How a linked object's table is found depends on the system.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{PoisonError, RwLock};
 use std::{ptr, slice};
 
@@ -12,6 +13,23 @@ use crate::os::LinkedTables;
 
 /// The tables of every JIT, by the start of their code.
 static REGISTERED: RwLock<BTreeMap<usize, FrameTable<'static>>> = RwLock::new(BTreeMap::new());
+
+static DROPPED_JITS: AtomicUsize = AtomicUsize::new(0);
+
+/// How many JITs have withdrawn their tables. What was read from them is good until this changes.
+pub(crate) fn dropped_jits() -> usize {
+    DROPPED_JITS.load(Ordering::Acquire)
+}
+
+/// The table of a JIT that covers `address`. It is good until that JIT is dropped.
+pub(crate) fn registered_table(address: usize) -> Option<FrameTable<'static>> {
+    let registered = REGISTERED.read().unwrap_or_else(PoisonError::into_inner);
+    registered
+        .range(..=address)
+        .next_back()
+        .map(|(_, &table)| table)
+        .filter(|table| table.code().contains(&address))
+}
 
 /// # Safety
 ///
@@ -62,6 +80,7 @@ impl Drop for FrameTables {
         for table in &self.tables {
             registered.remove(&table.code().start);
         }
+        DROPPED_JITS.fetch_add(1, Ordering::Release);
     }
 }
 
@@ -80,10 +99,7 @@ impl Finder {
     /// The code at `address` must stay loaded while the result or `self` is used.
     pub unsafe fn find(&mut self, address: usize) -> Option<FrameTable<'static>> {
         let covers = |table: &FrameTable<'_>| table.code().contains(&address);
-        self.last = self.last.filter(covers).or_else(|| {
-            let registered = REGISTERED.read().unwrap_or_else(PoisonError::into_inner);
-            registered.range(..=address).next_back().map(|(_, &table)| table).filter(covers)
-        });
+        self.last = self.last.filter(covers).or_else(|| registered_table(address));
         if self.last.is_none() {
             // SAFETY: the caller vouches for the code.
             self.last = unsafe { self.linked.find(address) };

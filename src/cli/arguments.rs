@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Args, Parser, ValueEnum};
+use springtail::guest::Config;
 use springtail::{OptLevel, Options, Target, ThreadModel};
 
 use super::failure::Failure;
@@ -79,8 +80,7 @@ pub enum Command {
     },
 }
 
-const STATUSES: &str =
-    "Exit status: 1 for bad input, 2 for bad usage, 70 for a trap or an exhausted resource.";
+const STATUSES: &str = "Exit status: 1 for bad input, 2 for bad usage, 70 for a trap, an uncaught exception or an exhausted resource.";
 
 #[derive(Args)]
 pub struct Run {
@@ -92,6 +92,13 @@ pub struct Run {
     /// Use the reference interpreter
     #[arg(long, conflicts_with_all = ["level", "jobs", "debug_info", "perf_map"])]
     pub interpret: bool,
+    /// Run guest processes on N threads, or on one for each processor if N is 0
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "interpret")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(0..=Config::MOST_THREADS as u64))]
+    pub threads: usize,
+    /// Stress modes, for finding faults
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "interpret")]
+    pub stress: Vec<Stress>,
     /// Describe the code to gdb
     #[arg(short = 'g')]
     pub debug_info: bool,
@@ -103,6 +110,12 @@ pub struct Run {
     /// The arguments of the program, or of the function
     #[arg(last = true, value_name = "ARG")]
     pub args: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Stress {
+    /// Move each guest stack at every check, and poison the old one
+    Stack,
 }
 
 #[derive(Args)]

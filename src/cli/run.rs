@@ -3,13 +3,14 @@
 use std::ffi::{CString, OsString};
 use std::{io, iter, ptr};
 
+use springtail::guest::Outcome;
 use springtail::ir::interp::Stop;
 use springtail::ir::{self, FuncId, Linkage, Module, Scalar, SourcePos, Type, WordSize};
 use springtail::stack::Position;
 use springtail::{Jit, OptLevel, Options};
 use springtail_wasm::Entries;
 
-use super::arguments::Run;
+use super::arguments::{Run, Stress};
 use super::failure::{Failure, Status};
 use super::faults::{self, Fault};
 use super::output;
@@ -29,7 +30,7 @@ pub fn run(arguments: &Run) -> Result<u8, Failure> {
     (options.gdb, options.perf_map) = (arguments.debug_info, arguments.perf_map);
     let results = match arguments.interpret {
         true => interpret(program, function, &args, options),
-        false => compile_and_call(program, function, &args, options),
+        false => compile_and_call(program, function, &args, options, arguments),
     };
     // SAFETY: null asks for every stream.
     let flush_error = (unsafe { libc::fflush(ptr::null_mut()) } != 0).then(io::Error::last_os_error);
@@ -49,18 +50,29 @@ fn compile_and_call(
     function: FuncId,
     args: &[Scalar],
     options: Options,
+    arguments: &Run,
 ) -> Result<Vec<Scalar>, Failure> {
     let Program { module, origin, phases, .. } = program;
     // The code stays to the end, for any thread or `atexit` handler that the program leaves behind.
     let jit = Box::leak(Box::new(Jit::new(module, options).map_err(|error| origin.failure(error))?));
     jit.finalize().map_err(|error| origin.failure(error))?;
+    let config = jit.guest_config_mut();
+    (config.threads, config.stress) = (arguments.threads, arguments.stress.contains(&Stress::Stack));
+    config.exits_after = true;
     if options.timings {
         output::report_timings(phases.into_iter().chain(jit.timings().iter()));
     }
     // SAFETY: to run a program is to trust it. The user has asked for that.
     let results =
         faults::watch(&|fault| describe(&origin, fault), || unsafe { faults::invoke(jit, function, args) });
-    results.map_err(|error| origin.failure(error))
+    results.or_else(|error| match error {
+        springtail::Error::Ended(ending) => match ending.outcome {
+            Outcome::Halted { status } if arguments.invoke.is_none() => Ok(vec![(status as i32).into()]),
+            _ => Err(Failure::new(Status::Stopped, ending)),
+        },
+        springtail::Error::Guest(error) => Err(Failure::new(Status::Stopped, error)),
+        error => Err(origin.failure(error)),
+    })
 }
 
 fn interpret(

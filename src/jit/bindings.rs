@@ -57,7 +57,9 @@ impl Bindings {
 
     /// Where an import called `name` would be bound now.
     pub fn find_import(&self, name: &str) -> Option<usize> {
-        self.given.get(name).copied().or_else(|| Some(springtail_runtime::host_symbol(name)? as usize))
+        let of_host =
+            || crate::guest::services::address(name).or_else(|| springtail_runtime::host_symbol(name));
+        self.given.get(name).copied().or_else(|| Some(of_host()? as usize))
     }
 
     /// Binds a definition to `address`, unless it is weak and the host has given another.
@@ -112,7 +114,10 @@ impl Bindings {
                     return self.bind_thread_local(symbol, name, ThreadDatum::of_host(name));
                 }
                 let unresolved = || Error::UnresolvedImport { name: name.into(), user: user.into() };
-                self.find_import(name).or(declaration.is_weak.then_some(0)).ok_or_else(unresolved)?
+                let address =
+                    self.find_import(name).or(declaration.is_weak.then_some(0)).ok_or_else(unresolved)?;
+                super::guest::check_import(module, symbol, address, user)?;
+                address
             }
         };
         self.change(target).address = Some(address);

@@ -1,7 +1,7 @@
 //! Calling a function of any signature from Rust, through a trampoline that is itself written in IR.
 //!
-//! The trampoline is `c fn(callee: word, buffer: word)`. It loads each argument from an eight-byte cell of
-//! the buffer, makes the call, and stores the results over the same cells.
+//! The trampoline takes the address of some eight-byte cells. It loads the callee and the arguments from them,
+//! makes the call, and stores the results over the arguments. For a `guest` callee it is where a process starts.
 
 use std::collections::HashMap;
 
@@ -18,6 +18,7 @@ pub(super) struct Trampolines(HashMap<Signature, usize>);
 impl Trampolines {
     pub fn get(
         &mut self,
+        user: &Module,
         signature: &Signature,
         compilers: &mut Compilers,
         image: &mut Image,
@@ -27,6 +28,7 @@ impl Trampolines {
         }
         // A module of its own keeps it out of the user's.
         let (mut module, mut bindings) = (Module::new(), Bindings::default());
+        module.set_pinned_words(user.pinned_words())?;
         let id = build(&mut module, signature)?;
         let functions = compilers.compile(&module, module.defined())?;
         image.link(&module, module.defined(), &functions, &mut bindings)?;
@@ -37,45 +39,68 @@ impl Trampolines {
 }
 
 fn build(module: &mut Module, callee: &Signature) -> Result<FuncId, ir::Error> {
-    // The call is no safepoint, so a walk ends at the trampoline as it would at a caller in C.
-    let signature = module.intern_signature(callee.clone().nogc())?;
-    let own = Signature::new(CallConv::C, &[Type::Word, Type::Word], &[]);
+    let is_guest = callee.conv == CallConv::Guest;
+    let (own, signature) = match is_guest {
+        true => (
+            Signature::new(CallConv::Guest, &[Type::Word, Type::Ref], &[Type::Word, Type::Ref]),
+            callee.clone(),
+        ),
+        // The call is no safepoint, so a walk ends at the trampoline as it would at a caller in C.
+        false => (Signature::new(CallConv::C, &[Type::Word], &[]), callee.clone().nogc()),
+    };
+    let signature = module.intern_signature(signature)?;
     let id = module.declare_function("springtail.invoke", Linkage::Local, own)?;
     let mut b = module.build_function(id)?;
-    let (address, buffer) = (b.param(0), b.param(1));
-    let cell = |index: usize| Address::new(buffer).offset(8 * index as i32);
-    let args: Vec<Value> =
-        callee.params.iter().enumerate().map(|(index, &ty)| b.load(ty, cell(index))).collect();
+    if is_guest {
+        // It must cost no reduction.
+        b.set_nopoll();
+    }
+    let cells = b.param(0);
+    let address = b.load(Type::Word, cells);
+    let cell = |index: usize| Address::new(cells).offset(8 + 8 * index as i32);
+    let argument =
+        |(index, &ty)| if ty == Type::StackPtr { b.constant(ty, 0) } else { b.load(ty, cell(index)) };
+    let args: Vec<Value> = callee.params.iter().enumerate().map(argument).collect();
     for (index, result) in b.call_indirect(signature, address, &args).iter().enumerate() {
         b.store(cell(index), result);
     }
-    b.ret(&[]);
+    let results =
+        if is_guest { vec![b.constant(Type::Word, 0), b.constant(Type::Ref, 0)] } else { Vec::new() };
+    b.ret(&results);
     b.finish()?;
     Ok(id)
 }
 
+/// The callee, and then its arguments or results.
+pub(super) struct Cells(Vec<u64>);
+
+impl Cells {
+    pub fn new(callee: usize, args: &[Scalar], results: &[Type]) -> Cells {
+        let mut cells: Vec<u64> =
+            [callee as u64].into_iter().chain(args.iter().map(|arg| arg.bits())).collect();
+        cells.resize(1 + args.len().max(results.len()), 0);
+        Cells(cells)
+    }
+
+    pub fn address(&mut self) -> usize {
+        self.0.as_mut_ptr().expose_provenance()
+    }
+
+    pub fn results(&self, types: &[Type]) -> Vec<Scalar> {
+        let result = |(&ty, &bits): (&Type, &u64)| match ty {
+            Type::Word | Type::Ref => Scalar::new(ty, bits as isize as u64),
+            _ => Scalar::new(ty, bits),
+        };
+        types.iter().zip(&self.0[1..]).map(result).collect()
+    }
+}
+
 /// # Safety
 ///
-/// `trampoline` must be that of `callee`'s signature, which has these `results` and takes these `args`,
-/// and the callee must be sound to run.
-pub(super) unsafe fn call(
-    trampoline: usize,
-    callee: usize,
-    args: &[Scalar],
-    results: &[Type],
-) -> Vec<Scalar> {
-    let mut cells: Vec<u64> = args.iter().map(|arg| arg.bits()).collect();
-    cells.resize(args.len().max(results.len()), 0);
-    // SAFETY: that is the type of every trampoline, the buffer has a cell for each argument and result,
-    // and the caller vouches for the rest.
+/// `trampoline` must be a native one, and `cells` fit its signature and name a callee that is sound to run.
+pub(super) unsafe fn call(trampoline: usize, cells: usize) {
+    // SAFETY: that is the type of every native trampoline, and the caller vouches for the rest.
     unsafe {
-        let trampoline: unsafe extern "C-unwind" fn(usize, *mut u64) =
-            std::mem::transmute(trampoline as *const u8);
-        trampoline(callee, cells.as_mut_ptr());
+        std::mem::transmute::<*const u8, unsafe extern "C-unwind" fn(usize)>(trampoline as *const u8)(cells)
     }
-    let result = |(&ty, bits): (&Type, u64)| match ty {
-        Type::Word | Type::Ref => Scalar::new(ty, bits as isize as u64),
-        _ => Scalar::new(ty, bits),
-    };
-    results.iter().zip(cells).map(result).collect()
 }

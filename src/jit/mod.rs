@@ -1,6 +1,7 @@
 //! Compiling into the running process.
 
 mod bindings;
+mod guest;
 mod invoke;
 mod link;
 mod relocate;
@@ -13,11 +14,12 @@ use std::fmt;
 pub use typed::{CFunction, CResult, CValue};
 
 use crate::compile::Compilers;
-use crate::ir::{self, FuncId, Linkage, Module, Scalar, Signature, Symbol, TrapCode, Type};
+use crate::guest::Config;
+use crate::ir::{self, CallConv, FuncId, Linkage, Module, Scalar, Signature, Symbol, TrapCode, Type};
 use crate::stack::Position;
 use crate::{Error, Location, Options, Target, Timings};
 use bindings::Bindings;
-use invoke::Trampolines;
+use invoke::{Cells, Trampolines};
 use link::Image;
 
 /// A module that is compiled into the running process, a batch at a time.
@@ -61,6 +63,7 @@ pub struct Jit {
     /// Dropped before the image, which holds the first contents of the thread-local data.
     bindings: Bindings,
     trampolines: Trampolines,
+    guest_config: Config,
     image: Image,
 }
 
@@ -99,6 +102,7 @@ impl Jit {
             compilers: Compilers::new(*target, Options { is_jit: true, ..options }),
             bindings: Bindings::default(),
             trampolines: Trampolines::default(),
+            guest_config: Config::default(),
             image: Image::new(target.machine(), options)?,
         })
     }
@@ -111,6 +115,11 @@ impl Jit {
     /// The module, to declare and define more. What is finalised must stay in it.
     pub fn module_mut(&mut self) -> &mut Module {
         &mut self.module
+    }
+
+    /// How [`invoke`](Jit::invoke) schedules `guest` functions. It uses no timer if the module counts its polls.
+    pub fn guest_config_mut(&mut self) -> &mut Config {
+        &mut self.guest_config
     }
 
     /// Gives the address for an import called `name`. Any other import is looked for among the process's
@@ -199,12 +208,15 @@ impl Jit {
     }
 
     /// Calls a finalised function of any convention, and gives its results. The first call with each
-    /// signature compiles a trampoline. A panic or an exception passes through.
+    /// signature compiles a trampoline. A panic or an exception passes through native code.
+    ///
+    /// A `guest` function runs as the first process of a new [`Scheduler`](crate::guest::Scheduler), or as a
+    /// callback if this thread is running a process. Unless it returns, the result is [`Error::Ended`].
     ///
     /// # Safety
     ///
     /// Running the function with these arguments must be sound: its addresses good, its imports of the
-    /// declared types. A trap raises a signal, or on Windows an exception.
+    /// declared types. In native code a trap raises a signal, or on Windows an exception.
     pub unsafe fn invoke(&mut self, id: FuncId, args: &[Scalar]) -> Result<Vec<Scalar>, Error> {
         let callee = self.function_address(id)?;
         let signature = self.module.function_signature(id);
@@ -213,9 +225,21 @@ impl Jit {
             let (name, actual) = (self.module.name(id), describe(signature));
             return Err(Error::Lookup(format!("@{name} is `{actual}`, but the arguments are ({given})")));
         }
-        let trampoline = self.trampolines.get(signature, &mut self.compilers, &mut self.image)?;
-        // SAFETY: the trampoline and the arguments fit the signature, and the caller vouches for the callee.
-        Ok(unsafe { invoke::call(trampoline, callee, args, &signature.results) })
+        if args.iter().any(|arg| arg.ty() == Type::StackPtr && arg.bits() != 0) {
+            let name = self.module.name(id);
+            return Err(Error::Lookup(format!("@{name} starts a stack, so a `stackptr` argument must be 0")));
+        }
+        let trampoline =
+            self.trampolines.get(&self.module, signature, &mut self.compilers, &mut self.image)?;
+        let mut cells = Cells::new(callee, args, &signature.results);
+        // SAFETY: the trampoline and the cells fit the signature, and the caller vouches for the callee.
+        unsafe {
+            match signature.conv {
+                CallConv::Guest => guest::run(trampoline, cells.address(), &self.module, &self.guest_config)?,
+                _ => invoke::call(trampoline, cells.address()),
+            }
+        }
+        Ok(cells.results(&signature.results))
     }
 
     /// The trap of the instruction at `pc`, if this JIT has one there. It neither locks nor allocates, so

@@ -16,6 +16,7 @@
 
 mod gdb;
 mod platform;
+mod runtime;
 mod toolchain;
 
 use std::io::Write;

@@ -13,6 +13,6 @@ pub use gdb::SymbolFile;
 pub(crate) use memory::{Mapping, Reservation};
 pub(crate) use publish::publish;
 pub use symbols::host_symbol;
-pub(crate) use tables::LinkedTables;
+pub(crate) use tables::{LinkedTables, each_loaded_object};
 
 pub use crate::unwind::UnwindTables;

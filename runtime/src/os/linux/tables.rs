@@ -18,6 +18,14 @@ static LINKED: Mutex<Option<Arc<Linked>>> = Mutex::new(None);
 pub struct LinkedTables(Option<Arc<Linked>>);
 
 impl LinkedTables {
+    /// Visits the tables of the program and its libraries.
+    pub fn visit_all(mut visit: impl FnMut(FrameTable<'_>)) {
+        each_loaded_object(|object| {
+            each_table(object, &mut visit);
+            true
+        });
+    }
+
     /// The table that covers `address`.
     ///
     /// # Safety
@@ -57,6 +65,16 @@ impl Linked {
         let mut linked = Linked::default();
         each_loaded_object(|object| {
             linked.generation = (object.dlpi_adds, object.dlpi_subs);
+            each_table(object, |table| linked.tables.push((table.code(), table.bytes().as_ptr() as usize)));
+            true
+        });
+        linked.tables.sort_unstable_by_key(|(code, _)| code.start);
+        linked
+    }
+}
+
+/// Visits the tables of an object that the loader is showing.
+fn each_table(object: &libc::dl_phdr_info, mut visit: impl FnMut(FrameTable<'_>)) {
             // SAFETY: the loader describes an object that stays loaded during the callback.
             let segments = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
             for segment in segments.iter().filter(|segment| segment.p_type == libc::PT_NOTE) {
@@ -66,20 +84,15 @@ impl Linked {
                 for mut address in tables_in_notes(notes) {
                     // SAFETY: such a note points to a run of tables in the same object, which ends in a zero.
                     while let Some(table) = unsafe { (*(address as *const u32) != 0).then(|| table_at(address)).flatten() } {
-                        linked.tables.push((table.code(), address));
+                        visit(table);
                         address += table.bytes().len();
                     }
                 }
             }
-            true
-        });
-        linked.tables.sort_unstable_by_key(|(code, _)| code.start);
-        linked
-    }
 }
 
 /// Visits the program and its libraries for as long as `visit` gives true.
-pub(super) fn each_loaded_object<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
+pub(crate) fn each_loaded_object<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
     unsafe extern "C" fn callback<F: FnMut(&libc::dl_phdr_info) -> bool>(
         object: *mut libc::dl_phdr_info,
         _size: usize,

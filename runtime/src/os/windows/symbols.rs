@@ -32,7 +32,7 @@ pub fn host_symbol(name: &str) -> Option<*const u8> {
     in_module(Module::loaded(ptr::null()))
         .or_else(|| formatting_function(name))
         .or_else(|| in_module(Module::loaded(C_LIBRARY)))
-        .or_else(|| loaded_modules().into_iter().find_map(|base| export_of_passing_module(base, &c_name)))
+        .or_else(|| loaded_modules().into_iter().find_map(|base| holding(base, || Module(base).export(&c_name))))
         .or_else(|| in_module(Module::of_system(UNIVERSAL_C_LIBRARY)))
         .or_else(|| float_function(name))
 }
@@ -64,7 +64,7 @@ impl Module {
 }
 
 /// Where the modules were loaded, a moment ago.
-fn loaded_modules() -> Vec<HMODULE> {
+pub(super) fn loaded_modules() -> Vec<HMODULE> {
     let mut bases = Vec::new();
     loop {
         let (room, mut needed) = (size_of_val(&bases[..]) as u32, 0);
@@ -78,16 +78,16 @@ fn loaded_modules() -> Vec<HMODULE> {
 }
 
 /// Looks in a module that another thread may be unloading, and so holds it meanwhile.
-fn export_of_passing_module(base: HMODULE, name: &CStr) -> Option<*const u8> {
+pub(super) fn holding<T>(base: HMODULE, look: impl FnOnce() -> Option<T>) -> Option<T> {
     let mut handle = ptr::null_mut();
     // SAFETY: with that flag the name is only compared with addresses. The reference that it takes is given back.
     unsafe {
         if GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, base.cast(), &mut handle) == 0 {
             return None;
         }
-        let address = Module(handle).export(name);
+        let found = (handle == base).then(look).flatten();
         FreeLibrary(handle);
-        address
+        found
     }
 }
 

@@ -11,6 +11,7 @@ use windows_sys::Win32::System::LibraryLoader::{
     GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT, GetModuleHandleExW,
 };
 
+use super::symbols::{holding, loaded_modules};
 use crate::tables::table_at;
 
 /// Where a module has the offset of its PE signature, which the file header follows.
@@ -25,6 +26,18 @@ pub struct LinkedTables {
 }
 
 impl LinkedTables {
+    /// Visits the tables of the program and its libraries.
+    pub fn visit_all(mut visit: impl FnMut(FrameTable<'_>)) {
+        for base in loaded_modules() {
+            // SAFETY: the module is held, and each offset but a linker's padding is that of a table in it.
+            holding(base, || unsafe {
+                let offsets = table_offsets(base.cast())?.iter().filter(|&&offset| offset != 0);
+                offsets.filter_map(|&offset| table_at(base as usize + offset as usize)).for_each(&mut visit);
+                Some(())
+            });
+        }
+    }
+
     /// The table that covers `address`.
     ///
     /// # Safety

@@ -1,0 +1,134 @@
+//! Starting the runtime from C.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::io::Write;
+use std::{env, ptr};
+
+use springtail_abi::FrameKind;
+
+use super::{Config, Ending, Error, Outcome, Process, Scheduler};
+use crate::os::LinkedTables;
+
+/// A flag of [`springtail_main`] and [`springtail_run`]: polls are counted, so no timer is wanted.
+pub const MAIN_COUNTS_POLLS: c_int = 1;
+/// A flag of [`springtail_main`]: the function returns an exit status.
+pub const MAIN_HAS_RESULT: c_int = 2;
+
+const BAD_USAGE: c_int = 2;
+const STOPPED: c_int = 70;
+
+unsafe extern "C" {
+    fn fflush(stream: *mut c_void) -> c_int;
+}
+
+/// Prints a message after all that the program has printed, and gives the `status`.
+fn report(message: impl std::fmt::Display, status: c_int) -> c_int {
+    // SAFETY: null asks for every stream.
+    unsafe { fflush(ptr::null_mut()) };
+    let _ = std::io::stderr().write_all(format!("error: {message}\n").as_bytes());
+    status
+}
+
+fn config_from_environment(flags: c_int) -> Result<Config, String> {
+    let variable = |name| {
+        env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
+    };
+    let mut config = Config::default();
+    if flags & MAIN_COUNTS_POLLS != 0 {
+        config.quantum = None;
+    }
+    if let Some(threads) = variable("SPRINGTAIL_THREADS") {
+        let count = threads.parse().ok().filter(|&count| count <= Config::MOST_THREADS);
+        let most = Config::MOST_THREADS;
+        config.threads =
+            count.ok_or(format!("SPRINGTAIL_THREADS is `{threads}`, and not a number from 0 to {most}"))?;
+    }
+    for mode in variable("SPRINGTAIL_STRESS").iter().flat_map(|modes| modes.split(',')) {
+        match mode {
+            "stack" => config.stress = true,
+            _ => return Err(format!("SPRINGTAIL_STRESS has `{mode}`, but the only mode is `stack`")),
+        }
+    }
+    Ok(config)
+}
+
+/// Code that pins fewer words would overwrite the registers of the others.
+fn check_pinned_words() -> Result<(), Error> {
+    let (mut first, mut result) = (None, Ok(()));
+    LinkedTables::visit_all(|table| {
+        let guest = table.functions().find_map(|function| match function.kind {
+            FrameKind::Guest { pinned } => Some((function.name.to_owned(), pinned)),
+            FrameKind::Native => None,
+        });
+        if let Some(guest) = guest {
+            let first = first.get_or_insert_with(|| guest.clone());
+            if first.1 != guest.1 {
+                result = Err(Error::PinnedWords([first.clone(), guest]));
+            }
+        }
+    });
+    result
+}
+
+/// Runs a first process, or reports why not and gives an exit status.
+unsafe fn run(
+    entry: *const u8,
+    word: usize,
+    value: usize,
+    flags: c_int,
+    exits_after: bool,
+) -> Result<Ending, c_int> {
+    let config = config_from_environment(flags).map_err(|message| report(message, BAD_USAGE))?;
+    let ending = check_pinned_words().and_then(|()| {
+        // SAFETY: the caller vouches for the function.
+        let main = unsafe { Process::new(entry, word, value) }.map_err(|_| Error::OutOfMemory)?;
+        Scheduler::new(Config { exits_after, ..config }).run(main)
+    });
+    ending.map_err(|error| report(error, STOPPED))
+}
+
+/// What the C `main` of an object with a `guest` main calls. It gives the exit status.
+///
+/// # Safety
+///
+/// `main` must be a `guest` function that takes nothing or `(i32, word)`, and that is sound to run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn springtail_main(
+    main: *const u8,
+    argc: c_int,
+    argv: *mut *mut c_char,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: these arguments go in the registers of a process's, and the process starts before anything can take
+    // the second for a `ref`.
+    match unsafe { run(main, argc as usize, argv as usize, flags, true) } {
+        Err(status) => status,
+        Ok(ending) => match ending.outcome {
+            Outcome::Returned { word, .. } if flags & MAIN_HAS_RESULT != 0 => word as c_int,
+            Outcome::Returned { .. } => 0,
+            Outcome::Halted { status } => status as c_int,
+            Outcome::Threw { .. } | Outcome::Killed => report(ending, STOPPED),
+        },
+    }
+}
+
+/// Runs `entry(word, value)` as the first process of a scheduler, and gives its [status](Outcome::status). Its
+/// [two words](Outcome::words) go to `results`, unless that is null. If it cannot be run to its end, this prints why
+/// and gives -1.
+///
+/// # Safety
+///
+/// As for [`Process::new`].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn springtail_run(
+    entry: *const u8,
+    word: usize,
+    value: usize,
+    results: Option<&mut [usize; 2]>,
+    flags: c_int,
+) -> i32 {
+    // SAFETY: the caller vouches for the function.
+    let Ok(Ending { outcome, .. }) = (unsafe { run(entry, word, value, flags, false) }) else { return -1 };
+    results.into_iter().for_each(|results| *results = outcome.words());
+    outcome.status()
+}

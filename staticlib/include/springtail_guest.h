@@ -1,0 +1,81 @@
+/* The services of Springtail's guest runtime. docs/guest.md describes them.
+ *
+ * Guest code imports them, and C code that guest code has called may use them too. One that suspends, throws or
+ * halts only asks: that takes effect when the C code returns to guest code. To call one where no process is
+ * running ends the program, but for those under "From any C code".
+ */
+#ifndef SPRINGTAIL_GUEST_H
+#define SPRINGTAIL_GUEST_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The address of a `fn guest(word, ref) -> word, ref`. C must never call one itself. */
+typedef const void *springtail_entry;
+/* The name of a process, which is never 0. A stale one throws SPRINGTAIL_BAD_PROCESS. */
+typedef uintptr_t springtail_process;
+typedef uintptr_t springtail_ref;
+typedef struct springtail_remote springtail_remote;
+
+/* How a process or a callback ended. */
+enum { SPRINGTAIL_RETURNED, SPRINGTAIL_THREW, SPRINGTAIL_HALTED, SPRINGTAIL_KILLED };
+
+/* The codes of the runtime's own exceptions. */
+enum {
+    SPRINGTAIL_STACK_OVERFLOW = -7,
+    SPRINGTAIL_OUT_OF_MEMORY = -8,
+    SPRINGTAIL_PINNED = -9,
+    SPRINGTAIL_BAD_PROCESS = -10
+};
+
+/* Processes. A C function that calls springtail_park_for or springtail_join must return what that gives, since the
+ * runtime puts the real answer in its place. */
+springtail_process springtail_spawn(springtail_entry entry, uintptr_t word, springtail_ref value);
+springtail_process springtail_self(void);
+void springtail_yield(void);
+void springtail_park(void);
+int32_t springtail_park_for(int64_t nanoseconds);
+void springtail_wake(springtail_process process);
+int32_t springtail_join(springtail_process process);
+uintptr_t springtail_result(springtail_process process);
+springtail_ref springtail_result_value(springtail_process process);
+void springtail_release(springtail_process process);
+void springtail_kill(springtail_process process);
+springtail_process springtail_clone(springtail_process process);
+void springtail_halt(intptr_t status);
+void springtail_charge(uintptr_t reductions);
+uintptr_t springtail_slices(springtail_process process);
+void springtail_set_stack_limit(uintptr_t bytes);
+
+/* Exceptions, and the trace of the last one, from its innermost frame. */
+void springtail_throw(intptr_t code, springtail_ref value);
+void springtail_set_trace_depth(uintptr_t frames);
+uintptr_t springtail_trace_length(void);
+const char *springtail_trace_function(uintptr_t index);
+uint32_t springtail_trace_line(uintptr_t index);
+void springtail_print_trace(void);
+
+/* From any C code. `results` may be NULL. */
+
+/* Runs a function to its end, as a part of the running process if there is one, and says how it ended. */
+int32_t springtail_call(springtail_entry entry, uintptr_t word, springtail_ref value, uintptr_t results[2]);
+
+/* Runs a function as the first process of a new scheduler, and says how it ended; or prints why it could not, and
+ * gives -1. `flags` is 0, or SPRINGTAIL_COUNTED_POLLS for no timer. */
+enum { SPRINGTAIL_COUNTED_POLLS = 1 };
+int32_t springtail_run(springtail_entry entry, uintptr_t word, springtail_ref value, uintptr_t results[2], int flags);
+
+/* A handle on the calling thread's scheduler, or NULL, by which any thread can wake a process. While one is open,
+ * processes that all wait are no deadlock. The wake gives 0 for a stale name. */
+springtail_remote *springtail_remote_open(void);
+int32_t springtail_remote_wake(const springtail_remote *remote, springtail_process process);
+void springtail_remote_close(springtail_remote *remote);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
