@@ -22,7 +22,7 @@ pub(super) fn advice(found: Type) -> &'static str {
 }
 
 /// Checks the marks of the function, its slots and its blocks.
-pub(super) fn check_outline(module: &Module, signature: &Signature, function: &Function) -> Checked {
+pub(super) fn check_outline(signature: &Signature, function: &Function) -> Checked {
     if signature.conv == CallConv::Guest {
         return if function.has_handlers() { check_handlers(function) } else { Ok(()) };
     }
@@ -35,15 +35,10 @@ pub(super) fn check_outline(module: &Module, signature: &Signature, function: &F
     if function.slots().iter().any(|slot| !slot.stackptrs.is_empty()) {
         return Err(refusal("have `stackptrs` in a slot"));
     }
-    for block in function.blocks().iter() {
-        if function.is_handler(block) {
-            return Err(in_block(refusal("have a handler"), function, block));
-        }
-        // Any other `stackptr` comes from one of these, or from an instruction that is refused itself.
-        let is_stackptr = |&param: &Value| function.ty(param) == Some(Type::StackPtr);
-        if let Some(param) = function.params(block).iter().find(is_stackptr) {
-            return Err(located(refusal("have a `stackptr`"), module, function, param));
-        }
+    if function.has_handlers()
+        && let Some(handler) = function.blocks().iter().find(|&block| function.is_handler(block))
+    {
+        return Err(in_block(refusal("have a handler"), function, handler));
     }
     Ok(())
 }
@@ -127,7 +122,7 @@ impl Checker<'_> {
     pub fn null_stackptr(&self) -> Checked {
         self.needs_guest("have a `stackptr`")?;
         if self.function.inst(self.at).op != Op::Const(0) {
-            refuse!("the only number that is a `stackptr` is 0; take the address of a slot");
+            refuse!("the only number that is a `stackptr` is 0; start from a slot, and use `stack_add`");
         }
         Ok(())
     }
@@ -165,7 +160,7 @@ impl Checker<'_> {
         for (index, &arg) in args.iter().enumerate() {
             let (role, expected) = (Nth("argument", index), callee.params.get(index).copied());
             if self.operand(arg, role)? == Type::StackPtr && expected.is_none_or(|ty| ty == Type::Word) {
-                if !callee.nogc {
+                if !callee.nogc && !is_aggregate(callee, index) {
                     refuse!(
                         "{role} is a `stackptr`, which only a `nogc` callee can take; mark it so, or pass a \
                          copy that is not on the stack"
@@ -177,6 +172,15 @@ impl Checker<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether the argument at `index` is the address of an aggregate, which the callee never sees.
+fn is_aggregate(callee: &Signature, index: usize) -> bool {
+    let mut types = callee
+        .c_types()
+        .into_iter()
+        .flat_map(|types| types.aggregate_result().into_iter().chain(&types.params));
+    types.nth(index).is_some_and(|ty| ty.as_aggregate().is_some())
 }
 
 /// Finds the `stackptr`s that may point into the function's own frame, to keep them from tail calls.

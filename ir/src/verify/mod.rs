@@ -151,7 +151,7 @@ fn check_outline(
     if function.own_position.is_some_and(|position| position.file.index() >= module.files().len()) {
         refuse!("the source position's file belongs to another module");
     }
-    guest::check_outline(module, signature, function)?;
+    guest::check_outline(signature, function)?;
     for &(value, position) in &function.positions {
         if position.is_some_and(|position| position.file.index() >= module.files().len()) {
             let error = Error::new("the source position's file belongs to another module");

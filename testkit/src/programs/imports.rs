@@ -20,7 +20,8 @@ pub struct Import {
 }
 
 impl Import {
-    /// Its signature. Unless that is `nogc`, the first parameter is the caller's exit frame.
+    /// Its signature. Unless that is `nogc`, the first parameter is the caller's exit frame, or null
+    /// from `guest` code.
     pub fn signature(&self) -> Signature {
         (self.marks)(Signature::new(CallConv::C, self.params, self.results))
     }
@@ -112,7 +113,10 @@ imports! {
     [nogc preserve_all] note_rarely(a: isize);
     [nogc] mix_integers(a: i32, b: i64, c: isize, d: i32, e: i64, f: i64, g: i32, h: i32, i: i32, j: i64, k: i32) -> i64;
     [nogc] mix_floats(a: f32, b: f64, c: f64, d: f32, e: f32, f: f64, g: f32, h: f64, i: f32, j: f32, k: f64) -> f32;
+    [nogc] note_masked(pointer: isize, mask: isize);
+    [nogc] throw_after(polls: i32);
     [] collect(exit: isize);
+    [blocking] collect_blocked(exit: isize, a: i64, b: f32) -> f64;
     [] allocate(exit: isize, first: Ref, second: Ref) -> Ref;
     [preserve_all] collect_rarely(exit: isize) -> f32;
     [preserve_all] allocate_rarely(exit: isize, first: Ref, a: i64) -> Ref;

@@ -22,7 +22,19 @@ pub struct Plan {
     pub(super) may_end_early: bool,
     /// The checksum takes only the values whose ids have these lowest bits. Shrinking adds to them.
     pub(super) focus: Vec<bool>,
+    /// Present if `@main` is a `guest` function.
+    pub(super) guest: Option<GuestPlan>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct GuestPlan {
+    pub counts_polls: bool,
+    pub pinned_words: u8,
+}
+
+/// The parameters and the results of a function that a process can start in.
+pub(super) const ENTRY_PLACES: &[Place] =
+    &[Place { id: 1, kind: Kind::Number(Type::Word) }, Place { id: 2, kind: Kind::Reference }];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct FunctionPlan {
@@ -30,6 +42,9 @@ pub(super) struct FunctionPlan {
     pub conv: CallConv,
     pub nogc: bool,
     pub preserve_all: bool,
+    pub nopoll: bool,
+    /// Whether it takes and gives [`ENTRY_PLACES`].
+    pub is_entry: bool,
     pub has_checksum: bool,
     pub has_positions: bool,
     pub params: Vec<Place>,
@@ -49,6 +64,8 @@ pub(super) struct BlockPlan {
     pub exit: Exit,
     /// Indices of blocks other than the entry.
     pub targets: Vec<usize>,
+    /// The block to go on at after an exception. Neither is the entry.
+    pub catch: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,14 +95,23 @@ pub(super) enum Kind {
     Reference,
     /// A `word` that is the address of `REGION` bytes, aligned to eight and all set.
     Pointer,
+    /// A `stackptr` to such bytes.
+    Stack,
+    /// A `stackptr` to a record of `write/stack.rs`.
+    Link,
 }
 
 impl Kind {
+    pub fn is_on_stack(self) -> bool {
+        self.ty() == Type::StackPtr
+    }
+
     pub fn ty(self) -> Type {
         match self {
             Kind::Number(ty) => ty,
             Kind::Object | Kind::Reference => Type::Ref,
             Kind::Pointer => Type::Word,
+            Kind::Stack | Kind::Link => Type::StackPtr,
         }
     }
 }
@@ -128,6 +154,14 @@ pub(super) enum Action {
     Set,
     /// A call to the function with this seed.
     CallTo(u64),
+    Try,
+    Throw,
+    Poll,
+    Context,
+    Stack,
+    Process,
+    Yield,
+    Ask,
 }
 
 /// Each action with its usual weight.
@@ -160,10 +194,24 @@ const ACTIONS: &[(Action, usize)] = &[
     (Action::Set, 3),
 ];
 
+/// The same, for programs with `guest` functions.
+const GUEST_ACTIONS: &[(Action, usize)] = &[
+    (Action::Try, 5),
+    (Action::Throw, 3),
+    (Action::Poll, 5),
+    (Action::Context, 4),
+    (Action::Stack, 7),
+    (Action::Process, 3),
+    (Action::Yield, 3),
+    (Action::Ask, 2),
+    (Action::Call, 5),
+];
+
 impl Arbitrary for Plan {
     fn arbitrary(source: &mut Gen) -> Plan {
         // Bytes, because quickcheck favours a few extreme values of each integer type.
-        Plan::from_seed((0..32).fold(0, |seed, _| mix(seed, u8::arbitrary(source).into())))
+        let seed = (0..32).fold(0, |seed, _| mix(seed, u8::arbitrary(source).into()));
+        Plan::draw(seed, bool::arbitrary(source))
     }
 
     fn shrink(&self) -> Box<dyn Iterator<Item = Plan>> {
@@ -173,16 +221,29 @@ impl Arbitrary for Plan {
 }
 
 impl Plan {
-    /// The plan that a seed stands for, which is the same on every machine.
+    /// The plan that a seed stands for, which is the same on every machine. It has no `guest` function.
     pub fn from_seed(seed: u64) -> Plan {
-        let mut drawing = Drawing::new(Random(seed));
+        Plan::draw(seed, false)
+    }
+
+    /// The same, where `@main` and most other functions are `guest` ones.
+    pub fn guest_from_seed(seed: u64) -> Plan {
+        Plan::draw(seed, true)
+    }
+
+    fn draw(seed: u64, has_guests: bool) -> Plan {
+        let mut drawing = Drawing::new(Random(seed), has_guests);
         let result_lists = (0..drawing.random.between(1, 2)).map(|_| drawing.results()).collect::<Vec<_>>();
-        let count = drawing.random.pick(&[1, 2, 3, 3, 4, 5, 7]);
-        let mut functions: Vec<_> = (0..count).map(|_| drawing.function(result_lists.len())).collect();
+        let count = drawing.random.pick(&[1, 2, 3, 3, 4, 5, 7]) + usize::from(has_guests);
+        let mut functions: Vec<_> =
+            (0..count).map(|index| drawing.function(index, result_lists.len())).collect();
 
         // A tail call to a function with the caller's own parameters in another order makes cycles of moves.
         for index in 2..count {
-            if drawing.random.chance(40) {
+            let sort = |function: &FunctionPlan| (function.conv == CallConv::Guest, function.is_entry);
+            let is_alike =
+                sort(&functions[index - 1]) == sort(&functions[index]) && !functions[index].is_entry;
+            if drawing.random.chance(40) && is_alike {
                 let (before, salt) = (functions[index - 1].clone(), drawing.random.bits());
                 let function = &mut functions[index];
                 (function.params, function.result_list) = (before.params, before.result_list);
@@ -201,12 +262,17 @@ impl Plan {
             }
         }
         let main = &mut functions[0];
-        (main.conv, main.nogc, main.preserve_all) = (CallConv::C, false, false);
+        let conv = if has_guests { CallConv::Guest } else { CallConv::C };
+        (main.conv, main.nogc, main.preserve_all, main.is_entry) = (conv, false, false, false);
         main.params.clear();
         main.blocks[0].steps.extend(calls);
 
         let may_end_early = drawing.random.chance(8);
-        Plan { seed, functions, result_lists, types: drawing.types, may_end_early, focus: Vec::new() }
+        let guest = has_guests.then(|| GuestPlan {
+            counts_polls: drawing.random.chance(50),
+            pinned_words: drawing.random.pick(&[0, 0, 1, 2, 3, 4]),
+        });
+        Plan { seed, functions, result_lists, types: drawing.types, may_end_early, focus: Vec::new(), guest }
     }
 }
 
@@ -215,10 +281,15 @@ struct Drawing {
     types: Vec<Type>,
     kinds: Vec<Kind>,
     actions: Vec<Action>,
+    has_guests: bool,
+    /// The kinds of `stackptr`, with repeats for weight.
+    stack_kinds: Vec<Kind>,
+    /// Whether the function at hand is a `guest` one.
+    is_guest: bool,
 }
 
 impl Drawing {
-    fn new(mut random: Random) -> Drawing {
+    fn new(mut random: Random, has_guests: bool) -> Drawing {
         let mut types = vec![random.pick(&[Type::I32, Type::I64, Type::Word])];
         for ty in [Type::I32, Type::I64, Type::Word, Type::F32, Type::F64] {
             types.extend(vec![ty; random.pick(&[0, 1, 1, 4])]);
@@ -230,13 +301,21 @@ impl Drawing {
         for &(action, weight) in ACTIONS {
             actions.extend(vec![action; weight * random.pick(&[0, 0, 1, 1, 1, 4])]);
         }
-        Drawing { random, types, kinds, actions }
+        let mut stack_kinds = Vec::new();
+        if has_guests {
+            for &(action, weight) in GUEST_ACTIONS {
+                actions.extend(vec![action; weight * random.pick(&[0, 1, 1, 2, 4])]);
+            }
+            stack_kinds = [Kind::Stack, Kind::Stack, Kind::Link].repeat(random.pick(&[0, 1, 1, 3]));
+        }
+        Drawing { random, types, kinds, actions, has_guests, stack_kinds, is_guest: false }
     }
 
     fn places(&mut self, limits: &[usize]) -> Vec<Place> {
         let most = self.random.pick(limits);
         let count = self.random.between(most / 3, most);
-        (0..count).map(|_| Place { id: self.random.bits(), kind: self.random.pick(&self.kinds) }).collect()
+        let kinds = [&self.kinds[..], if self.is_guest { &self.stack_kinds } else { &[] }].concat();
+        (0..count).map(|_| Place { id: self.random.bits(), kind: self.random.pick(&kinds) }).collect()
     }
 
     /// A pointer may be to a frame, so none is returned.
@@ -244,7 +323,28 @@ impl Drawing {
         self.places(&[1, 3, 3, 6, 20]).into_iter().filter(|place| place.kind != Kind::Pointer).collect()
     }
 
-    fn function(&mut self, result_lists: usize) -> FunctionPlan {
+    fn function(&mut self, index: usize, result_lists: usize) -> FunctionPlan {
+        self.is_guest = self.has_guests && (index == 0 || self.random.chance(78));
+        let mut function = self.native_function(result_lists);
+        if self.is_guest {
+            (function.conv, function.nogc, function.nopoll) =
+                (CallConv::Guest, false, self.random.chance(15));
+            function.has_positions = self.random.chance(60);
+            if self.random.chance(25) {
+                (function.is_entry, function.params) = (true, ENTRY_PLACES.to_vec());
+            }
+            let (count, covered) = (function.blocks.len(), self.random.pick(&[0, 0, 30, 90]));
+            if count > 1 {
+                let catches = [(); 2].map(|()| self.random.between(1, count - 1));
+                for block in &mut function.blocks[1..] {
+                    block.catch = self.random.chance(covered).then(|| self.random.pick(&catches));
+                }
+            }
+        }
+        function
+    }
+
+    fn native_function(&mut self, result_lists: usize) -> FunctionPlan {
         let block_count = self.random.pick(&[1, 1, 2, 3, 4, 5, 6, 8, 12]);
         let most_steps = self.random.pick(&[2, 12, 30, 60]) / block_count + 1;
         let backwards = self.random.pick(&[0, 20, 40]);
@@ -253,6 +353,8 @@ impl Drawing {
             conv: if self.random.chance(70) { CallConv::Tail } else { CallConv::C },
             nogc: self.random.chance(15),
             preserve_all: self.random.chance(12),
+            nopoll: false,
+            is_entry: false,
             has_checksum: self.random.chance(92),
             has_positions: self.random.chance(20),
             params: self.places(&[2, 5, 10, 20, 20]),
@@ -300,6 +402,7 @@ impl Drawing {
             params: if index == 0 { Vec::new() } else { self.places(&[0, 0, 2, 4, 18]) },
             exit,
             targets,
+            catch: None,
         }
     }
 }

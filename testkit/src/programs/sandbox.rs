@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use springtail_ir::interp::{Host, Interpreter, Stop};
+use springtail_ir::interp::{Host, Interpreter, Service, Stop};
 use springtail_ir::{Error, FuncId, Module, Scalar, Signature, Symbol, SymbolKind, Type, WordSize};
 
 use super::heap::Heap;
@@ -20,11 +20,12 @@ const MOST_STEPS: u64 = 200_000;
 pub struct Sandbox<'m> {
     module: &'m Module,
     word: WordSize,
-    /// The start and contents of the stack, and then of each datum.
+    /// The start and contents of the stack, and then of each function and datum. A function holds its name.
     regions: Vec<(u64, Vec<u8>)>,
     addresses: Vec<u64>,
     world: World,
     has_stopped: bool,
+    collects_at_polls: bool,
 }
 
 /// The outcome of `@main`, or [`Stop::Exhausted`] if the program is too costly to be a test.
@@ -33,7 +34,8 @@ pub fn reference(module: &Module, word: WordSize) -> Result<Outcome, Stop> {
 }
 
 impl<'m> Sandbox<'m> {
-    /// Each `layout` puts things at other addresses, and other rubbish on the stack.
+    /// Each `layout` puts things at other addresses, and other rubbish on the stack. With any but 0,
+    /// objects also move at every poll.
     pub fn new(module: &'m Module, word: WordSize, layout: u8) -> Sandbox<'m> {
         let mut end = 0x10_0000 + u64::from(layout) * 0x80_1230;
         let mut place = |size: u64, align: u32| {
@@ -53,6 +55,9 @@ impl<'m> Sandbox<'m> {
             .iter()
             .map(|symbol| contents(symbol).map_or((1, 1), |data| (data.size(word), data.align)));
         let addresses: Vec<_> = sizes.map(|(size, align)| place(size, align)).collect();
+        for (id, _) in module.functions() {
+            regions.push((addresses[Symbol::from(id).index()], format!("{}\0", module.name(id)).into()));
+        }
         for symbol in module.symbols().iter() {
             let Some(mut image) = contents(symbol).map(|data| data.image(word)) else { continue };
             image.bytes.resize(image.size as usize, 0);
@@ -63,7 +68,15 @@ impl<'m> Sandbox<'m> {
             }
             regions.push((addresses[symbol.index()], image.bytes));
         }
-        Sandbox { module, word, regions, addresses, world: World::new(heap), has_stopped: false }
+        Sandbox {
+            module,
+            word,
+            regions,
+            addresses,
+            world: World::new(heap),
+            has_stopped: false,
+            collects_at_polls: layout != 0,
+        }
     }
 
     /// The heap and the log.
@@ -75,10 +88,16 @@ impl<'m> Sandbox<'m> {
     pub fn run_main(&mut self) -> Result<Outcome, Stop> {
         let mut interpreter = Interpreter::new(self.module, self.word)?;
         interpreter.set_step_limit(MOST_STEPS);
+        interpreter.set_slice(World::slice(self.module));
+        if self.collects_at_polls || World::needs_polls(self.module) {
+            interpreter.interrupt();
+        }
         let main = self.module.lookup_function("main").ok_or_else(|| Error::new("there is no @main"))?;
         let end = match interpreter.call(self, main, &[]) {
             Ok(results) => End::Returned(results.first().map_or(0, |result| result.bits() as i32)),
             Err(Stop::Trap(code, _)) => End::Trapped(code),
+            Err(Stop::Threw(code, _)) => End::Threw(code),
+            Err(Stop::Halted(status, _)) => End::Halted(status),
             Err(_) if self.has_stopped => End::Stopped,
             Err(Stop::Failed(error)) if error.message() == World::HEAP_IS_FULL => {
                 return Err(Stop::Exhausted(error));
@@ -192,6 +211,23 @@ impl Host for Sandbox<'_> {
         self.has_stopped = signature.noreturn;
         results.extend(signature.results.iter().map(|&ty| Scalar::new(ty, bits)));
         Ok(())
+    }
+
+    fn interrupted(&mut self, interpreter: &mut Interpreter<'_>) -> Result<(), Stop> {
+        interpreter.interrupt();
+        let collects = self.collects_at_polls;
+        if let Some(code) = World::poll(&mut Interpreted { sandbox: self, interpreter }, collects)? {
+            interpreter.call_service(
+                self,
+                Service::Throw,
+                &[Scalar::word(code), Scalar::new(Type::Ref, 0)],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn function_name(&mut self, function: FuncId) -> Result<u64, Error> {
+        self.symbol_address(function.into())
     }
 }
 

@@ -67,6 +67,10 @@ impl Plan {
         }
         plan.result_lists.iter_mut().for_each(|list| changes.thin(list));
         changes.clear(&mut plan.may_end_early);
+        if let Some(guest) = &mut plan.guest {
+            changes.clear(&mut guest.counts_polls);
+            guest.pinned_words -= u8::from(changes.offer(guest.pinned_words > 0));
+        }
         let can_narrow = plan.focus.len() < MOST_FOCUS;
         plan.focus.extend([false, true].into_iter().find(|_| changes.offer(can_narrow)));
         changes.to_skip.is_none().then_some(plan)
@@ -79,6 +83,7 @@ impl FunctionPlan {
             if changes.offer(block.exit != Exit::Return) {
                 (block.exit, block.targets) = (Exit::Return, Vec::new());
             }
+            block.catch.take_if(|_| changes.offer(true));
             let count = block.targets.len();
             if let Some(target) = (0..count).find(|_| changes.offer(count > 1)) {
                 block.targets.remove(target);
@@ -106,6 +111,8 @@ impl FunctionPlan {
         for block in &mut self.blocks {
             block.targets.iter_mut().for_each(|target| *target -= usize::from(*target > index));
             block.targets.retain(|&target| target < count);
+            block.catch =
+                block.catch.map(|catch| catch - usize::from(catch > index)).filter(|&catch| catch < count);
             if block.targets.is_empty() && block.exit != Exit::TailCall {
                 block.exit = Exit::Return;
             }
@@ -117,7 +124,9 @@ impl FunctionPlan {
         changes.clear(&mut self.has_positions);
         changes.thin(&mut self.slots);
         changes.thin(&mut self.variables);
-        changes.thin(&mut self.params);
+        if !self.is_entry {
+            changes.thin(&mut self.params);
+        }
         for block in &mut self.blocks {
             changes.thin(&mut block.params);
             changes.clear(&mut block.cold);
@@ -125,7 +134,8 @@ impl FunctionPlan {
         }
         changes.clear(&mut self.nogc);
         changes.clear(&mut self.preserve_all);
-        if changes.offer(self.conv != CallConv::C) {
+        changes.clear(&mut self.nopoll);
+        if changes.offer(self.conv == CallConv::Tail) {
             self.conv = CallConv::C;
         }
     }

@@ -14,6 +14,8 @@ pub struct World {
     pub(super) heap: Heap,
     calls: u64,
     log: u64,
+    /// How many more times the interrupt hook is to run before it throws.
+    polls_to_throw: Option<u64>,
 }
 
 /// How an import reaches the program that called it.
@@ -37,6 +39,10 @@ pub enum End {
     Trapped(TrapCode),
     /// It called an import that does not return.
     Stopped,
+    /// Nothing caught an exception with this code.
+    Threw(i64),
+    /// It halted with this status.
+    Halted(i64),
 }
 
 /// All that can be seen of a run.
@@ -54,7 +60,7 @@ impl World {
     pub const HEAP_IS_FULL: &str = "the heap is full";
 
     pub(super) fn new(heap: Heap) -> World {
-        World { heap, calls: 0, log: 0 }
+        World { heap, calls: 0, log: 0, polls_to_throw: None }
     }
 
     /// A world whose heap is at its real address. It has more room than a [`Sandbox`](super::Sandbox)'s.
@@ -74,21 +80,50 @@ impl World {
         self.heap.moved
     }
 
+    /// The reductions in a slice of `module`. Unless its polls are counted, it is never preempted.
+    pub fn slice(module: &Module) -> u32 {
+        if module.has_counted_polls() { 11 } else { i32::MAX as u32 }
+    }
+
+    /// Whether `module` needs [`World::poll`] at every poll. With any other, that is a matter of choice.
+    pub fn needs_polls(module: &Module) -> bool {
+        module.lookup("throw_after").is_some()
+    }
+
+    /// The interrupt hook. It may collect, which changes no outcome. Gives the code to throw, if it is time.
+    pub fn poll(program: &mut impl Roots, collects: bool) -> Result<Option<i64>, Error> {
+        if collects {
+            World::collect(program, 0, &mut [])?;
+        }
+        let world = program.world();
+        world.polls_to_throw = world.polls_to_throw.map(|polls| polls - 1);
+        Ok(world.polls_to_throw.take_if(|polls| *polls == 0).map(|_| world.calls as i64))
+    }
+
+    fn collect(program: &mut impl Roots, exit_frame: u64, args: &mut [Scalar]) -> Result<(), Error> {
+        program.world().heap.start_collection();
+        program.forward_all(exit_frame)?;
+        for arg in args.iter_mut().filter(|arg| arg.ty() == Type::Ref) {
+            *arg = Scalar::new(Type::Ref, program.world().forward(arg.bits())?);
+        }
+        program.world().heap.finish_collection()
+    }
+
     /// Runs an import, and gives the bits of its result. It collects, unless it is `nogc`, and logs its
     /// arguments. A `ref` result is a new object that holds the `ref` arguments; any other comes from the log.
     pub fn call(program: &mut impl Roots, import: &Import, args: &[Scalar]) -> Result<u64, Error> {
         let (signature, mut args) = (import.signature(), args.to_vec());
         if !signature.nogc {
-            program.world().heap.start_collection();
-            program.forward_all(args.remove(0).bits())?;
-            for arg in args.iter_mut().filter(|arg| arg.ty() == Type::Ref) {
-                *arg = Scalar::new(Type::Ref, program.world().forward(arg.bits())?);
-            }
-            program.world().heap.finish_collection()?;
+            World::collect(program, args.remove(0).bits(), &mut args)?;
         }
-        if import.name == "digest" {
-            let bytes = program.read(args[0].bits(), args[1].bits() as usize)?;
-            args = vec![Scalar::new(Type::I64, bytes.into_iter().map(u64::from).fold(0, mix))];
+        match import.name {
+            "digest" => {
+                let bytes = program.read(args[0].bits(), args[1].bits() as usize)?;
+                args = vec![Scalar::new(Type::I64, bytes.into_iter().map(u64::from).fold(0, mix))];
+            }
+            "note_masked" => args = vec![Scalar::new(Type::I64, args[0].bits() & args[1].bits())],
+            "throw_after" => program.world().polls_to_throw = Some(args[0].bits()),
+            _ => {}
         }
 
         let world = program.world();

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use springtail::ir::interp::Service;
 use springtail::ir::{
-    AtomicOp, BinaryOp, Block, Condition, ConvertOp, Function, Inst, Module, Narrow, Op, OverflowOp, Type,
-    TypeSet, UnaryOp, Value, WordSize,
+    AtomicOp, BinaryOp, Block, CallConv, Condition, ConvertOp, Function, Inst, Module, Narrow, Op,
+    OverflowOp, Polls, Type, TypeSet, UnaryOp, Value, WordSize,
 };
 use springtail_testkit::programs::{End, Plan, Sandbox};
 
 /// Each operation on each of its types, and each other feature, by a name that [`features`] also gives.
 fn wanted() -> BTreeSet<String> {
     let mut wanted = BTreeSet::new();
-    let mut want = |name: &str, types: TypeSet| {
-        wanted.extend(types.iter().filter(|&ty| ty != Type::StackPtr).map(|ty| format!("{name} {ty}")))
-    };
+    let mut want = |name: &str, types: TypeSet| wanted.extend(types.iter().map(|ty| format!("{name} {ty}")));
     UnaryOp::ALL.iter().for_each(|op| want(op.name(), op.types()));
     BinaryOp::ALL.iter().for_each(|op| want(op.name(), op.types()));
     OverflowOp::ALL.iter().for_each(|op| want(op.name(), op.types()));
@@ -41,6 +40,32 @@ fn wanted() -> BTreeSet<String> {
     let others = "Size SymbolAddress SlotAddress ExitFrame TagBits Fence Jump Branch Trap cold irreducible";
     wanted.extend(others.split(' ').map(String::from));
     wanted.extend(["many results".into(), "root slot".into()]);
+    wanted.retain(|feature| !feature.contains("stackptr"));
+    wanted
+}
+
+/// The same, for what `guest` functions must have.
+fn wanted_of_guests() -> BTreeSet<String> {
+    let on_stackptrs =
+        "load store select param eq ne copy fill".split(' ').map(|name| format!("{name} stackptr"));
+    let mut wanted: BTreeSet<_> = on_stackptrs.collect();
+    for how in ["direct", "indirect"] {
+        let marks = ["c", "tail", "guest", "variadic", "nogc", "blocking", "preserve_all", "noreturn"];
+        wanted.extend(marks.map(|mark| format!("{how} call {mark}")));
+        wanted.insert(format!("{how} tailcall guest"));
+    }
+    wanted.extend((0..=20).map(|count| format!("tailcall of {count}")));
+    let others = "StackAdd,Poll,Trap,throw,rethrow,load User,load Pinned,store User,store Pinned,many results,\
+        root slot,irreducible,nopoll,traced,covered handler,covered tailcall,handler in a loop,tailcall with a stackptr";
+    wanted.extend(others.split(',').map(String::from));
+    let unused = ["springtail_set_stack_limit", "springtail_set_trace_depth", "springtail_print_trace"];
+    wanted.extend(
+        Service::ALL
+            .iter()
+            .map(|service| service.name())
+            .filter(|name| !unused.contains(name))
+            .map(String::from),
+    );
     wanted
 }
 
@@ -66,6 +91,9 @@ fn features(module: &Module, function: &Function, inst: &Inst) -> Vec<String> {
         Op::Copy(list) => format!("copy {}", ty(function.list(list)[0])),
         Op::Fill(list) => format!("fill {}", ty(function.list(list)[0])),
         Op::Switch(..) => format!("switch {}", ty(x)),
+        Op::Throw { keeps_trace } => if keeps_trace { "rethrow" } else { "throw" }.into(),
+        Op::ContextLoad(word) => format!("load {}", variant(word)),
+        Op::ContextStore(word) => format!("store {}", variant(word)),
         Op::Return(list) if list.len() > 12 => "many results".into(),
         Op::Call(callee, args) | Op::TailCall(callee, args) => {
             let signature = module.callee_signature(callee).unwrap();
@@ -75,15 +103,23 @@ fn features(module: &Module, function: &Function, inst: &Inst) -> Vec<String> {
                 (true, signature.conv.name()),
                 (signature.variadic, "variadic"),
                 (signature.nogc, "nogc"),
+                (signature.blocking, "blocking"),
                 (signature.preserve_all, "preserve_all"),
                 (signature.noreturn, "noreturn"),
             ];
             let marks =
                 marks.into_iter().filter(|mark| mark.0).map(|mark| format!("{how} {what} {}", mark.1));
-            return marks.chain([format!("{what} of {}", args.len())]).collect();
+            let stackptr =
+                signature.params.contains(&Type::StackPtr).then(|| format!("{what} with a stackptr"));
+            let name = callee.function().map(|id| module.name(id).into());
+            return marks.chain([format!("{what} of {}", args.len())]).chain(stackptr).chain(name).collect();
         }
-        other => format!("{other:?}").split('(').next().unwrap().into(),
+        other => variant(other),
     }]
+}
+
+fn variant(of: impl std::fmt::Debug) -> String {
+    format!("{of:?}").split('(').next().unwrap().into()
 }
 
 /// Whether the graph cannot be collapsed by merging each block that has one predecessor into it.
@@ -107,18 +143,49 @@ fn is_irreducible(function: &Function) -> bool {
     }
 }
 
+/// Whether a retreating edge leads to a handler, which then gets a poll at its start.
+fn has_polled_handler(function: &Function) -> bool {
+    Polls::default().run(function).unwrap().is_some_and(|polled| {
+        let mut handlers = polled.blocks().iter().filter(|&block| polled.is_handler(block));
+        let starts_with_poll =
+            |body: &Function, block| body.inst(body.body(block).get(0).unwrap()).op == Op::Poll;
+        let had_one = function
+            .blocks()
+            .iter()
+            .any(|block| function.is_handler(block) && starts_with_poll(function, block));
+        !had_one && handlers.any(|block| starts_with_poll(&polled, block))
+    })
+}
+
 #[test]
 fn every_operation_is_generated_on_every_type() {
-    let mut missing = wanted();
+    assert_generated(wanted(), Plan::from_seed, |_| true);
+}
+
+#[test]
+fn guest_functions_have_all_that_they_can() {
+    assert_generated(wanted_of_guests(), Plan::guest_from_seed, |conv| conv == CallConv::Guest);
+}
+
+fn assert_generated(mut missing: BTreeSet<String>, draw: fn(u64) -> Plan, counts: fn(CallConv) -> bool) {
     for seed in 0..400 {
-        let module = Plan::from_seed(seed).module();
-        for (_, function) in module.functions() {
+        let module = draw(seed).module();
+        for (_, function) in module.functions().filter(|&(id, _)| counts(module.function_signature(id).conv))
+        {
+            let covered =
+                || function.blocks().iter().filter_map(|block| Some((block, function.handler(block)?)));
+            let last = |block| function.inst(function.body(block).iter().next_back().unwrap()).op;
             let found = function.insts().iter().flat_map(|inst| features(&module, function, inst));
             found.for_each(|feature| _ = missing.remove(&feature));
             missing.retain(|feature| match feature.as_str() {
                 "cold" => !function.blocks().iter().any(|block| function.is_cold(block)),
                 "root slot" => function.slots().iter().all(|slot| slot.refs.is_empty()),
                 "irreducible" => !is_irreducible(function),
+                "nopoll" => !function.is_nopoll(),
+                "traced" => !covered().any(|(_, handler)| function.is_traced(handler)),
+                "covered handler" => !covered().any(|(block, _)| function.is_handler(block)),
+                "covered tailcall" => !covered().any(|(block, _)| matches!(last(block), Op::TailCall(..))),
+                "handler in a loop" => !has_polled_handler(function),
                 _ => true,
             });
         }
@@ -140,4 +207,17 @@ fn most_programs_run_to_their_end_and_many_move_objects() {
         moved += usize::from(sandbox.world().moves() > 0);
     }
     assert!(returned >= 34 && moved >= 12, "{returned} returned, and {moved} moved objects");
+}
+
+#[test]
+fn most_guest_programs_run_to_their_end_and_many_move_objects() {
+    let (mut returned, mut moved) = (0, 0);
+    for seed in 0..40 {
+        let module = Plan::guest_from_seed(seed).module();
+        let mut sandbox = Sandbox::new(&module, WordSize::HOST, 0);
+        returned +=
+            usize::from(sandbox.run_main().is_ok_and(|outcome| matches!(outcome.end, End::Returned(_))));
+        moved += usize::from(sandbox.world().moves() > 0);
+    }
+    assert!(returned >= 24 && moved >= 12, "{returned} returned, and {moved} moved objects");
 }

@@ -28,10 +28,17 @@ fn seeds(usual: u64) -> Range<u64> {
     first..first + number("SPRINGTAIL_PROGRAMS").unwrap_or(usual)
 }
 
+/// A kind of program: its name, and how to draw one.
+type Family = (&'static str, fn(u64) -> Plan);
+
+const NATIVE: Family = ("native", Plan::from_seed);
+const GUEST: Family = ("guest", Plan::guest_from_seed);
+
 /// Checks a property of some programs, and shrinks those that fail into files. `fault` says what is wrong
 /// with a program in one of `ways`, starting with the kind of fault as a word, which shrinking keeps.
 fn check<W>(
     name: &str,
+    (family, draw): Family,
     seeds: Range<u64>,
     ways: &[W],
     fault: impl Fn(&Module, &[W]) -> Option<(usize, String)>,
@@ -39,7 +46,7 @@ fn check<W>(
     let kind = |fault: &str| fault.split(':').next().map(str::to_owned);
     let (mut failures, mut seen) = (Vec::new(), HashSet::new());
     for seed in seeds {
-        let plan = Plan::from_seed(seed);
+        let plan = draw(seed);
         let Some((way, mut cause)) = fault(&plan.module(), ways) else { continue };
         eprintln!("SPRINGTAIL_SEED={seed} fails: {cause}");
         // One panic or refusal often stops many programs, with the same last line.
@@ -51,8 +58,8 @@ fn check<W>(
                 fault(&plan.module(), &ways[way..=way]).filter(|(_, found)| kind(found) == kind(&cause));
             found.map(|(_, found)| cause = found).is_some()
         });
-        let path =
-            Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}-{seed}.sir", env::consts::ARCH));
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR"))
+            .join(format!("{name}-{family}-{}-{seed}.sir", env::consts::ARCH));
         let comment: String = cause.lines().map(|line| format!("; {line}\n")).collect();
         let source = format!("; From seed {seed}.\n{comment}\n{}", text::print(&plan.module()));
         fs::write(&path, &source).unwrap();
@@ -110,7 +117,7 @@ fn compiled_code_agrees_with_the_interpreter() {
                 panic!("{cause}");
             }
         }
-        Err(_) => check("compiled", seeds(60), &ways(), miscompilation),
+        Err(_) => check("compiled", NATIVE, seeds(60), &ways(), miscompilation),
     });
 }
 
@@ -119,7 +126,7 @@ fn compiled_code_agrees_with_the_interpreter() {
 fn every_target_compiles_every_program() {
     let targets: Vec<_> =
         Target::all().into_iter().filter(|target| target.arch() != Target::host().arch()).collect();
-    check("cross", seeds(15), &targets, |module, targets| {
+    check("cross", NATIVE, seeds(15), &targets, |module, targets| {
         targets.iter().enumerate().find_map(|(index, target)| {
             let write =
                 std::panic::AssertUnwindSafe(|| springtail::write_object(module, target, Options::default()));
@@ -133,18 +140,21 @@ fn every_target_compiles_every_program() {
 
 #[test]
 fn text_round_trips() {
-    check("text", seeds(20), &[()], |module, _| {
+    let fault = |module: &Module, _: &[()]| {
         let source = text::print(module);
         let fault = match text::parse(&source, "generated.sir") {
             Err(diagnostics) => format!("Unreadable: {diagnostics:?}"),
             Ok(again) if text::print(&again) != source => "Reprinted: the text differs".into(),
+            // An instruction with no position gets that of its line, which a trace would show.
+            Ok(_) if module.lookup("springtail_trace_line").is_some() => return None,
             Ok(again) if reference(&again, WordSize::HOST).ok() != reference(module, WordSize::HOST).ok() => {
                 "Changed: the outcome differs".into()
             }
             Ok(_) => return None,
         };
         Some((0, fault))
-    });
+    };
+    [NATIVE, GUEST].into_iter().for_each(|family| check("text", family, seeds(12), &[()], fault));
 }
 
 /// This tests the generator: the other properties mean nothing without it.

@@ -1,6 +1,7 @@
 //! Each thing that the verifier refuses, with the cause that it gives.
 
 mod dominance;
+mod handlers;
 mod misuse;
 
 use springtail::ir::CallConv::{C, Tail};

@@ -2,6 +2,7 @@
 
 mod c_types;
 mod errors;
+mod guest;
 
 use super::mnemonic::INSTRUCTIONS;
 use super::{block_label, dot, parse, print, print_inst};
@@ -69,7 +70,11 @@ fn text_reads_the_same_however_it_was_saved() {
 fn the_reference_parses_and_names_every_instruction() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ir.md");
     let reference = std::fs::read_to_string(path).unwrap();
-    let pages = [&reference, include_str!("../../../../docs/calling-c.md")];
+    let pages = [
+        &reference,
+        include_str!("../../../../docs/calling-c.md"),
+        include_str!("../../../../docs/guest-ir.md"),
+    ];
     let examples: Vec<_> = pages.iter().flat_map(|page| page.split("```sir\n").skip(1)).collect();
     assert!(!examples.is_empty());
     for example in examples {
@@ -77,7 +82,10 @@ fn the_reference_parses_and_names_every_instruction() {
     }
     for name in INSTRUCTIONS.keys().filter(|name| !name.starts_with("store.")) {
         let forms = [format!("`{name}`"), format!("`{name} "), format!("= {name} ")];
-        assert!(forms.iter().any(|form| reference.contains(form)), "`{name}` is not documented");
+        assert!(
+            forms.iter().any(|form| pages.iter().any(|page| page.contains(form))),
+            "`{name}` is not documented"
+        );
     }
 }
 

@@ -71,7 +71,7 @@ impl Writer<'_> {
     }
 
     fn divide_safely(&mut self, op: BinaryOp, x: Value, y: Value) -> Value {
-        if self.random.chance(25) && self.plan.may_end_early {
+        if self.random.chance(25) && (self.plan.may_end_early || self.may_throw()) {
             return self.b.binary(op, x, y);
         }
         let ty = self.ty(x);

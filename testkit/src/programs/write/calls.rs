@@ -5,12 +5,12 @@ use springtail_ir::{
 };
 
 use super::{Writer, types};
-use crate::programs::plan::Kind;
+use crate::programs::plan::{FunctionPlan, Kind};
 use crate::programs::{IMPORTS, Import};
 use crate::random::mix;
 
 /// A function makes no more calls once it may take this many steps.
-const BUDGET: usize = 5000;
+pub(super) const BUDGET: usize = 5000;
 /// How many calls in a whole run may go backwards in the list of functions.
 const RECURSIONS: i32 = 10;
 const TEXT_SIZE: i32 = 512;
@@ -20,7 +20,8 @@ impl Writer<'_> {
     fn choose_callee(&mut self, fits: impl Fn(usize) -> bool) -> Option<usize> {
         let (seed, may_recur, functions) = (self.random.bits(), self.random.chance(25), &self.plan.functions);
         let candidates = (1..functions.len())
-            .filter(|&index| fits(index) && (functions[index].nogc || !self.function.nogc));
+            .filter(|&index| fits(index) && (functions[index].nogc || !self.function.nogc))
+            .filter(|&index| functions[index].conv != CallConv::Guest || self.is_guest());
         candidates.min_by_key(|&index| (index <= self.index && !may_recur, mix(seed, functions[index].seed)))
     }
 
@@ -33,16 +34,24 @@ impl Writer<'_> {
 
     pub(super) fn call_to(&mut self, seed: u64) {
         // Shrinking may have removed the callee.
-        if let Some(index) = self.plan.functions.iter().position(|function| function.seed == seed) {
-            self.call(index);
-        }
+        let Some(index) = self.plan.functions.iter().position(|function| function.seed == seed) else {
+            return;
+        };
+        let call =
+            |w: &mut Self| if w.plan.functions[index].is_entry { w.start(index) } else { w.call(index) };
+        if self.is_guest() && self.random.chance(90) { self.attempt(call) } else { call(self) }
     }
 
     fn call(&mut self, index: usize) {
         let (params, results) = (&self.plan.functions[index].params, self.plan.results(index));
         self.cost += self.callees[index].cost * self.rounds;
         let call = |w: &mut Self| {
-            let args = w.arguments(params);
+            let mut args = w.arguments(params);
+            if w.is_guest() && w.plan.functions[index].nogc {
+                for (arg, _) in args.iter_mut().zip(params).filter(|(_, place)| place.kind == Kind::Pointer) {
+                    *arg = w.any_pointer();
+                }
+            }
             w.call_somehow(w.callees[index].id, &args)
         };
         let values = if index > self.index {
@@ -66,7 +75,7 @@ impl Writer<'_> {
         self.b.sgt(fuel, zero)
     }
 
-    fn call_somehow(&mut self, callee: FuncId, args: &[Value]) -> Vec<Value> {
+    pub(super) fn call_somehow(&mut self, callee: FuncId, args: &[Value]) -> Vec<Value> {
         match self.indirection(callee) {
             Some((signature, address)) => self.b.call_indirect(signature, address, args).to_vec(),
             None => self.b.call(callee, args).to_vec(),
@@ -104,11 +113,12 @@ impl Writer<'_> {
     /// Ends the block with a tail call, or with a return if there is nothing to call.
     pub(super) fn tail_call(&mut self) {
         let (plan, own) = (self.plan, self.function);
-        let fits = |index: usize| {
-            let other = &plan.functions[index];
-            (own.conv, other.conv, own.result_list) == (CallConv::Tail, CallConv::Tail, other.result_list)
-        };
-        let Some(index) = self.choose_callee(fits) else { return self.ret() };
+        let sort =
+            |function: &FunctionPlan| (function.conv, (!function.is_entry).then_some(function.result_list));
+        let may_leave = own.conv != CallConv::C && self.index > 0;
+        let fits = |other| may_leave && sort(own) == sort(other) && self.can_pass_on(&other.params);
+        let fits: Vec<_> = plan.functions.iter().map(fits).collect();
+        let Some(index) = self.choose_callee(|index| fits[index]) else { return self.ret() };
         if index <= self.index {
             let has_fuel = self.use_global_fuel();
             self.leave_unless(has_fuel, Self::ret);
@@ -117,8 +127,12 @@ impl Writer<'_> {
         self.observe_at_exit();
         let (callee, params) = (self.callees[index].id, &plan.functions[index].params);
         let mut args = self.arguments(params);
-        for (arg, _) in args.iter_mut().zip(params).filter(|(_, place)| place.kind == Kind::Pointer) {
-            *arg = self.global_pointer();
+        for (arg, place) in args.iter_mut().zip(params) {
+            match place.kind {
+                Kind::Pointer => *arg = self.global_pointer(),
+                Kind::Stack | Kind::Link => *arg = self.outer_stackptr(place.kind),
+                _ => {}
+            }
         }
         self.publish_checksum();
         match self.indirection(callee) {
@@ -127,7 +141,7 @@ impl Writer<'_> {
         }
     }
 
-    fn import(&mut self, name: &str) -> FuncId {
+    pub(super) fn import(&mut self, name: &str) -> FuncId {
         let signature = match Import::named(name) {
             Some(import) => import.signature(),
             None => Signature::new(CallConv::C, &[Type::Word; 3], &[Type::I32]).variadic().nogc(),
@@ -148,8 +162,10 @@ impl Writer<'_> {
 
     pub(super) fn call_import(&mut self, wants_collection: bool) {
         let collects = wants_collection && !self.function.nogc;
-        let candidates: Vec<_> =
-            IMPORTS.iter().filter(|import| !["digest", "stop"].contains(&import.name)).collect();
+        let is_plain =
+            |import: &&Import| !["digest", "stop", "note_masked", "throw_after"].contains(&import.name);
+        let fits = |import: &&Import| self.is_guest() || !import.signature().blocking;
+        let candidates: Vec<_> = IMPORTS.iter().filter(is_plain).filter(fits).collect();
         let import = self.one_of(&candidates, |import| import.signature().nogc != collects);
         self.call_named(import.name);
     }
@@ -159,7 +175,7 @@ impl Writer<'_> {
         let signature = self.b.module().function_signature(callee).clone();
         let mut args = Vec::new();
         if !signature.nogc {
-            args.push(self.b.exit_frame());
+            args.push(if self.is_guest() { self.b.word(0) } else { self.b.exit_frame() });
         }
         for &ty in &signature.params[args.len()..] {
             args.push(self.operand(if ty == Type::Ref { Kind::Reference } else { Kind::Number(ty) }));
@@ -194,7 +210,7 @@ impl Writer<'_> {
 
     /// A way out by a trap or by a call that does not return. In most programs it is never taken.
     pub(super) fn early_end(&mut self) {
-        let is_real = self.random.chance(40) && self.plan.may_end_early;
+        let is_real = self.random.chance(40) && (self.plan.may_end_early || self.may_throw());
         let goes_on = self.apart(|w| {
             if is_real {
                 return w.condition();
@@ -206,7 +222,7 @@ impl Writer<'_> {
             if w.random.chance(50) {
                 w.publish_checksum();
             }
-            if w.random.chance(40) {
+            if w.random.chance(40) && (w.plan.may_end_early || !is_real) {
                 w.call_named("stop");
             }
             let (built_in, user) =

@@ -1,19 +1,24 @@
 //! A function's blocks and the edges between them.
 
-use springtail_ir::{Block, Type, TypeSet, Value};
+use springtail_ir::{Block, SlotData, Type, TypeSet, Value};
 
 use super::{Known, Writer, types};
 use crate::programs::plan::{Action, BlockPlan, Exit, Kind, Place};
 use crate::random::{Random, mix};
 
 /// For each block, the set of those that dominate it, as bits. An unreachable block has only the entry and
-/// itself.
+/// itself. After the blocks come their landings, which a block's own values do not reach.
 fn dominators(blocks: &[BlockPlan]) -> Vec<u64> {
-    let mut sets = vec![u64::MAX; blocks.len()];
+    let mut sets = vec![u64::MAX; 2 * blocks.len()];
     sets[0] = 1;
-    for _ in blocks {
+    for _ in 0..sets.len() {
         for (from, block) in blocks.iter().enumerate() {
             block.targets.iter().for_each(|&to| sets[to] &= sets[from] | 1 << to);
+            if let Some(to) = block.catch.filter(|_| sets[from] != u64::MAX) {
+                let landing = blocks.len() + to;
+                sets[landing] &= sets[from] & !(1 << from) | 1 << landing;
+                sets[to] &= sets[landing] | 1 << to;
+            }
         }
     }
     sets.iter().enumerate().map(|(index, &set)| if set == u64::MAX { 1 | 1 << index } else { set }).collect()
@@ -34,25 +39,60 @@ impl Writer<'_> {
             self.b.set_noinline();
         }
 
+        if self.function.nopoll {
+            self.b.set_nopoll();
+        }
+        let is_caught_at = |index| plans.iter().any(|plan| plan.catch == Some(index));
+        let landings: Vec<_> =
+            (0..plans.len()).map(|index| is_caught_at(index).then(|| self.new_handler())).collect();
+
         let dominators = dominators(plans);
-        let mut defined: Vec<Vec<Known>> = vec![Vec::new(); plans.len()];
+        let mut defined: Vec<Vec<Known>> = vec![Vec::new(); dominators.len()];
         let mut written: Vec<usize> = Vec::new();
         // Each round writes the first block whose dominators are all written.
-        while let Some(index) = (0..plans.len()).find(|&index| {
+        while let Some(index) = (0..dominators.len()).find(|&index| {
             dominators[index] & !written.iter().map(|done| 1 << done).sum::<u64>() == 1 << index
         }) {
             let above = written.iter().filter(|&done| dominators[index] >> done & 1 == 1);
             self.scope = above.flat_map(|&done| defined[done].iter().copied()).collect();
             let first = self.scope.len();
-            self.block(index, &blocks);
+            self.handler = plans.get(index).and_then(|plan| landings[plan.catch?]);
+            match index.checked_sub(plans.len()) {
+                None => self.block(index, &blocks),
+                Some(to) => {
+                    landings[to].into_iter().for_each(|landing| self.landing(landing, to, blocks[to]))
+                }
+            }
             defined[index] = self.scope.split_off(first);
             written.push(index);
         }
     }
 
+    /// Writes the handler that goes on at `target`, which is the block with this index.
+    fn landing(&mut self, landing: Block, index: usize, target: Block) {
+        let (plan, first) = (&self.function.blocks[index], self.scope.len());
+        (self.random, self.depth_left) = (Random(!plan.seed), 0);
+        self.b.switch_to(landing);
+        let checksum = self.b.i32(index as i32);
+        self.catch(checksum);
+        for (place, variable) in self.variables.clone() {
+            let value = self.operand(place.kind);
+            self.b.set(variable, value);
+        }
+        self.observe_scope(first, 95, 95);
+        self.observe_scope(0, 20, 20);
+        let has_fuel = self.use_fuel();
+        self.leave_unless(has_fuel, Self::ret);
+        let args = self.arguments(&plan.params);
+        self.b.jump(target, &args);
+    }
+
     fn block(&mut self, index: usize, blocks: &[Block]) {
         let (plan, block, first) = (&self.function.blocks[index], blocks[index], self.scope.len());
         self.b.switch_to(block);
+        if let Some(handler) = self.handler {
+            self.b.set_handler(block, handler);
+        }
         if plan.cold {
             self.b.set_cold(block);
         }
@@ -82,19 +122,22 @@ impl Writer<'_> {
         let function = self.function;
         let goes_back =
             |(index, plan): (usize, &BlockPlan)| plan.targets.iter().any(|&target| target <= index);
-        if function.blocks.iter().enumerate().any(goes_back) {
+        if function.blocks.iter().any(|plan| plan.catch.is_some()) {
+            self.fuel_slot = Some(self.b.slot(SlotData::new(4)));
+        }
+        if function.blocks.iter().enumerate().any(goes_back) || self.fuel_slot.is_some() {
             self.rounds = self.random.between(2, 10);
             let fuel = self.b.i32(self.rounds as i32);
-            self.b.set(self.fuel, fuel);
+            self.set_fuel(fuel);
         }
         for &seed in &function.slots {
-            self.with_seed(seed, |w| if w.random.chance(35) { w.root_slot() } else { w.plain_slot() });
+            self.with_seed(seed, |w| if w.random.chance(35) { w.root_slot() } else { _ = w.plain_slot() });
         }
         for &place in &function.variables {
             let variable = self.b.variable(place.kind.ty());
             self.with_seed(place.id, |w| {
                 // Zero, which an unset variable holds, is no object and no pointer.
-                if matches!(place.kind, Kind::Object | Kind::Pointer) || w.random.chance(80) {
+                if !matches!(place.kind, Kind::Number(_) | Kind::Reference) || w.random.chance(80) {
                     let value = w.operand(place.kind);
                     w.b.set(variable, value);
                 }
@@ -166,10 +209,21 @@ impl Writer<'_> {
     }
 
     fn use_fuel(&mut self) -> Value {
-        let (fuel, one, zero) = (self.b.get(self.fuel), self.b.i32(1), self.b.i32(0));
+        let fuel = match self.fuel_slot.map(|slot| self.b.slot_address(slot)) {
+            Some(address) => self.b.load(Type::I32, address),
+            None => self.b.get(self.fuel),
+        };
+        let (one, zero) = (self.b.i32(1), self.b.i32(0));
         let rest = self.b.sub(fuel, one);
-        self.b.set(self.fuel, rest);
+        self.set_fuel(rest);
         self.b.sgt(rest, zero)
+    }
+
+    fn set_fuel(&mut self, fuel: Value) {
+        match self.fuel_slot.map(|slot| self.b.slot_address(slot)) {
+            Some(address) => self.b.store(address, fuel),
+            None => self.b.set(self.fuel, fuel),
+        }
     }
 
     /// A switch with runs of cases, dense or sparse, at the edges of its type's range. The operand lands on
@@ -221,7 +275,7 @@ impl Writer<'_> {
 
     /// Goes on if `condition` holds, and otherwise to a block that `leave` ends.
     pub(super) fn leave_unless(&mut self, condition: Value, leave: impl FnOnce(&mut Self)) {
-        let (next, out) = (self.b.block(&[]), self.b.block(&[]));
+        let (next, out) = (self.new_block(&[]), self.new_block(&[]));
         if self.random.chance(50) {
             self.b.set_cold(out);
         }
@@ -238,7 +292,7 @@ impl Writer<'_> {
         then: impl FnOnce(&mut Self) -> Vec<Value>,
         otherwise: impl FnOnce(&mut Self) -> Vec<Value>,
     ) -> Vec<Value> {
-        let (first, second, join) = (self.b.block(&[]), self.b.block(&[]), self.b.block(types));
+        let (first, second, join) = (self.new_block(&[]), self.new_block(&[]), self.new_block(types));
         self.b.branch(condition, first, &[], second, &[]);
         self.arm(first, join, then);
         self.arm(second, join, otherwise);
@@ -246,7 +300,7 @@ impl Writer<'_> {
         self.b.block_params(join).to_vec()
     }
 
-    fn arm(&mut self, block: Block, join: Block, write: impl FnOnce(&mut Self) -> Vec<Value>) {
+    pub(super) fn arm(&mut self, block: Block, join: Block, write: impl FnOnce(&mut Self) -> Vec<Value>) {
         self.aside(block, |w| {
             let values = write(w);
             w.b.jump(join, &values);
@@ -276,7 +330,7 @@ impl Writer<'_> {
         let places: Vec<_> = direct.iter().map(|known| Place { id: !known.id, kind: known.kind }).collect();
         let direct: Vec<_> = direct.iter().map(|known| known.value).collect();
 
-        let (slow, join) = (self.b.block(&[]), self.b.block(&types(&places)));
+        let (slow, join) = (self.new_block(&[]), self.new_block(&types(&places)));
         if self.random.chance(50) {
             self.b.set_cold(slow);
         }

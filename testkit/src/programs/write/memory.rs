@@ -59,16 +59,16 @@ impl Writer<'_> {
         self.plus(memory, offset as i32)
     }
 
-    fn plus(&mut self, word: Value, bytes: i32) -> Value {
+    fn plus(&mut self, base: Value, bytes: i32) -> Value {
         if bytes == 0 {
-            return word;
+            return base;
         }
         let bytes = self.b.word(bytes.into());
-        self.b.add(word, bytes)
+        if self.ty(base) == Type::StackPtr { self.b.stack_add(base, bytes) } else { self.b.add(base, bytes) }
     }
 
-    /// Makes a slot of plain bytes, and sets a region of it.
-    pub(super) fn plain_slot(&mut self) {
+    /// Makes a slot of plain bytes, sets a region of it, and gives a pointer to that.
+    pub(super) fn plain_slot(&mut self) -> Value {
         let extra = self.random.pick(&[0, 0, 0, 0, 3, 8, 72, 200, 600, 4100, 9000, 70_000]);
         let align = self.random.pick(&[8, 8, 16]);
         let slot = self.b.slot(SlotData::new(REGION as i32 + extra).align(align));
@@ -85,12 +85,25 @@ impl Writer<'_> {
                 self.b.store(Address::new(pointer).offset(offset), bits);
             }
         }
-        self.define(Kind::Pointer, pointer);
+        self.define(if self.is_guest() { Kind::Stack } else { Kind::Pointer }, pointer);
         if self.random.chance(30) {
             let mask = self.b.word(i64::from(align) - 1);
-            let misalignment = self.b.and(start, mask);
-            self.define_number(misalignment);
+            if self.is_guest() {
+                let callee = self.import("note_masked");
+                self.b.call(callee, &[start, mask]);
+            } else {
+                let misalignment = self.b.and(start, mask);
+                self.define_number(misalignment);
+            }
         }
+        pointer
+    }
+
+    /// A `word` or `stackptr` that is the address of a region, and good until the next safepoint at least.
+    pub(super) fn any_pointer(&mut self) -> Value {
+        let is_near = self.is_guest() && self.scope.iter().any(|known| known.kind == Kind::Stack);
+        let kind = if is_near && self.random.chance(65) { Kind::Stack } else { Kind::Pointer };
+        self.operand(kind)
     }
 
     /// Makes a pointer for later steps, or shows C what one points to.
@@ -99,7 +112,7 @@ impl Writer<'_> {
             let pointer = self.global_pointer();
             return self.define(Kind::Pointer, pointer);
         }
-        let (pointer, length) = (self.operand(Kind::Pointer), self.b.word(REGION as i64));
+        let (pointer, length) = (self.any_pointer(), self.b.word(REGION as i64));
         self.digest(pointer, length);
     }
 
@@ -108,13 +121,13 @@ impl Writer<'_> {
             let wants_object = w.random.chance(40);
             match w.choose(|known| wants_object && known.kind == Kind::Object) {
                 Some(object) => Region { base: object.value, offset: BYTES_OFFSET as i32 - TAG as i32 },
-                None => Region { base: w.operand(Kind::Pointer), offset: 0 },
+                None => Region { base: w.any_pointer(), offset: 0 },
             }
         })
     }
 
     /// A `word` that is `bias` plus a number with no bits outside `mask`.
-    fn bounded(&mut self, mask: usize, bias: i32) -> Value {
+    pub(super) fn bounded(&mut self, mask: usize, bias: i32) -> Value {
         self.apart(|w| {
             let (mask, bias) = (mask as i64, i64::from(bias));
             if w.random.chance(12) {
@@ -143,7 +156,7 @@ impl Writer<'_> {
     fn address(&mut self) -> Address {
         let Region { mut base, mut offset } = self.region();
         let is_word = self.ty(base) == Type::Word;
-        let alias = if self.random.chance(30) { 1 + u8::from(is_word) } else { 0 };
+        let alias = if self.random.chance(30) { 1 + u8::from(self.ty(base) != Type::Ref) } else { 0 };
         let flags = if self.random.chance(15) { AccessFlags::TRAPPING } else { AccessFlags::NONE };
         // Few places are used, so that accesses often overlap. An index adds at most 24, and a word 8.
         offset += self.random.pick(&[0, 0, 0, 0, 8, 8, 16, 24, 4, 4, 1, 2, 3, 7, 12]);
@@ -173,6 +186,10 @@ impl Writer<'_> {
                 let (back, forth) = (w.b.word(distance.into()), std::mem::replace(&mut offset, distance));
                 base = w.b.sub(base, back);
                 Address::new(w.plus(base, forth))
+            }
+            2 | 3 if w.ty(base) == Type::StackPtr => {
+                let index = w.bounded(24, 0);
+                Address::new(w.b.stack_add(base, index))
             }
             _ => Address::new(base),
         });

@@ -9,18 +9,21 @@
 mod arithmetic;
 mod calls;
 mod control;
+mod exceptions;
 mod memory;
 mod operands;
+mod processes;
 mod references;
+mod stack;
 
 use std::collections::HashSet;
 
 use springtail_ir::{
-    CallConv, Data, FuncId, FunctionBuilder, Linkage, Module, Signature, Slot, SourcePos, Type, Value,
+    Block, CallConv, Data, FuncId, FunctionBuilder, Linkage, Module, Signature, Slot, SourcePos, Type, Value,
     Variable,
 };
 
-use super::plan::{Action, FunctionPlan, Kind, Place, Plan, Step};
+use super::plan::{Action, ENTRY_PLACES, FunctionPlan, Kind, Place, Plan, Step};
 use crate::random::Random;
 
 /// A value that steps may use.
@@ -58,6 +61,10 @@ struct Writer<'a> {
     root_slots: Vec<(Slot, Vec<u32>)>,
     checksum: Variable,
     fuel: Variable,
+    /// Where the fuel is instead, if the function has landings, which could not read it from a variable.
+    fuel_slot: Option<Slot>,
+    /// The handler of the current block.
+    handler: Option<Block>,
     /// At most how often one activation runs a block.
     rounds: usize,
     cost: usize,
@@ -69,6 +76,10 @@ impl Plan {
     /// The program. It is the same for both word sizes.
     pub fn module(&self) -> Module {
         let mut module = Module::new();
+        if let Some(guest) = self.guest {
+            module.set_counted_polls(guest.counts_polls);
+            module.set_pinned_words(guest.pinned_words).expect("they are few enough");
+        }
         let mut callees = Vec::new();
         for (index, function) in self.functions.iter().enumerate() {
             let (name, linkage) = match index {
@@ -98,6 +109,8 @@ impl Plan {
                 root_slots: Vec::new(),
                 checksum,
                 fuel,
+                fuel_slot: None,
+                handler: None,
                 rounds: 1,
                 cost: 1,
                 depth_left: 0,
@@ -115,6 +128,7 @@ impl Plan {
         let list = &self.result_lists[function.result_list];
         match function.conv {
             _ if index == 0 => &[Place { id: 0, kind: Kind::Number(Type::I32) }],
+            _ if function.is_entry => ENTRY_PLACES,
             CallConv::C | CallConv::Stdcall => &list[..list.len().min(1)],
             CallConv::Tail | CallConv::Guest => list,
         }
@@ -144,9 +158,24 @@ impl Writer<'_> {
         self.act(step.action);
     }
 
+    fn is_guest(&self) -> bool {
+        self.function.conv == CallConv::Guest
+    }
+
     fn act(&mut self, action: Action) {
         self.cost += self.rounds;
+        let (is_guest, may_ask) = (self.is_guest(), self.plan.guest.is_some() && !self.function.nogc);
         match action {
+            Action::Try if is_guest => self.try_some(),
+            Action::Throw if is_guest => self.throw_sometimes(),
+            Action::Poll if is_guest => self.b.poll(),
+            Action::Context if is_guest => self.use_context(),
+            Action::Stack if is_guest => self.use_stack(),
+            Action::Process if is_guest => self.start_any(),
+            Action::Yield | Action::Poll if may_ask => self.give_way(),
+            Action::Ask if may_ask => self.ask(),
+            Action::Try | Action::Throw | Action::Poll | Action::Context | Action::Stack => self.binary(),
+            Action::Process | Action::Yield | Action::Ask => self.binary(),
             Action::Unary => self.unary(),
             Action::Binary => self.binary(),
             Action::Divide => self.divide(),
@@ -186,6 +215,9 @@ impl Writer<'_> {
             Diamond,
         ];
         self.nested(20, &actions);
+        if self.is_guest() {
+            self.nested(10, &[Poll, Poll, Poll, Yield, Context, Try, Throw]);
+        }
     }
 
     /// Writes one of `actions` inside the current step, `percent` times in a hundred.

@@ -19,8 +19,11 @@ impl Writer<'_> {
 
     pub(super) fn some_kind(&mut self) -> Kind {
         let number = Kind::Number(self.some_type(TypeSet::NUMBER));
-        let other = self.random.pick(&[Kind::Object, Kind::Reference, Kind::Pointer]);
-        if self.random.chance(20) && self.scope.iter().any(|known| known.kind == other) {
+        let others = [Kind::Object, Kind::Reference, Kind::Pointer, Kind::Stack, Kind::Link];
+        let other = self.random.pick(&others[..if self.is_guest() { 5 } else { 3 }]);
+        if self.random.chance(if self.is_guest() { 35 } else { 20 })
+            && self.scope.iter().any(|known| known.kind == other)
+        {
             other
         } else {
             number
@@ -56,7 +59,7 @@ impl Writer<'_> {
     /// A value of this kind: most often one in scope, else a new one.
     pub(super) fn operand(&mut self, kind: Kind) -> Value {
         self.apart(|w| {
-            let wants_new = w.random.chance(if kind == Kind::Object { 4 } else { 22 });
+            let wants_new = w.random.chance(if kind == Kind::Object || kind.is_on_stack() { 4 } else { 22 });
             let fits =
                 |known: &Known| known.kind == kind || (known.kind, kind) == (Kind::Object, Kind::Reference);
             match w.choose(|known| !wants_new && fits(known)) {
@@ -101,6 +104,8 @@ impl Writer<'_> {
             Kind::Object => return self.new_object(),
             Kind::Reference => return self.immediate(),
             Kind::Pointer => return self.global_pointer(),
+            Kind::Stack => return self.plain_slot(),
+            Kind::Link => return self.new_link(),
         };
         let mut random = Random(mix(self.plan.seed, ty as u64));
         let table = self.datum(&format!("{ty}s"), || {
@@ -218,7 +223,11 @@ impl Writer<'_> {
             Kind::Number(_) => self.settled(known.value),
             Kind::Object => self.object_id(known.value),
             Kind::Reference => self.reference_id(known.value),
-            Kind::Pointer => self.b.load(Type::I32, known.value),
+            Kind::Pointer | Kind::Stack => self.b.load(Type::I32, known.value),
+            Kind::Link => {
+                let bytes = self.linked_bytes(known.value);
+                self.b.load(Type::I32, bytes)
+            }
         };
         let bits = match self.ty(number) {
             Type::F32 => self.b.convert(ConvertOp::Bitcast, Type::I32, number),
