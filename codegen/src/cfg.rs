@@ -16,6 +16,8 @@ use crate::refill;
 const LOOP_TRIPS: f32 = 8.0;
 /// The weight of an edge into a cold block, where an ordinary edge has 1.
 const COLD_WEIGHT: f32 = 1e-5;
+/// The weight of an edge into a handler.
+const THROW_WEIGHT: f32 = 0.05;
 const FREQUENCY_RANGE: (f32, f32) = (1e-12, 1e12);
 
 /// What is known of one block.
@@ -226,12 +228,12 @@ impl Cfg {
         for &block in &self.order[1..] {
             let mut sources = self.sources(block).iter().filter(|&&from| self.is_forward(from, block));
             // A rare call that every path makes says nothing about what follows it.
-            let is_chosen = || self.sources(block).iter().all(|&from| function.successors(from).len() > 1);
+            let is_chosen = || self.sources(block).iter().all(|&from| function.exits(from).len() > 1);
             let body = &function.insts()[function.body(block).range()];
             let is_cold = function.is_cold(block)
                 || sources.all(|&from| self.block(from).is_cold)
                 || body.iter().any(|inst| is_rare(&inst.op))
-                    && (is_chosen() || function.successors(block).is_empty());
+                    && (is_chosen() || function.exits(block).is_empty());
             self.blocks[block.index()].is_cold = is_cold;
         }
     }
@@ -248,10 +250,11 @@ impl Cfg {
             self.blocks[block.index()].frequency = frequency;
 
             let edges = function.successors(block);
-            let total: f32 = edges.iter().map(|edge| self.weight(block, function.edge(edge).to)).sum();
+            let total: f32 =
+                edges.iter().map(|edge| self.weight(function, block, function.edge(edge).to)).sum();
             for edge in edges.iter() {
                 let to = function.edge(edge).to;
-                let probability = self.weight(block, to) / total;
+                let probability = self.weight(function, block, to) / total;
                 self.probabilities[edge.index()] = probability;
                 if self.is_forward(block, to) {
                     self.blocks[to.index()].frequency += frequency * probability;
@@ -260,11 +263,13 @@ impl Cfg {
         }
     }
 
-    fn weight(&self, from: Block, to: Block) -> f32 {
+    fn weight(&self, function: &Function, from: Block, to: Block) -> f32 {
         let (source, target) = (self.block(from), self.block(to));
         let enters_loop = target.is_header && self.is_forward(from, to);
         if target.is_cold {
             COLD_WEIGHT
+        } else if function.has_handlers() && function.is_handler(to) {
+            THROW_WEIGHT
         } else if target.depth - u32::from(enters_loop) < source.depth {
             1.0 / (LOOP_TRIPS - 1.0)
         } else {

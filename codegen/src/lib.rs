@@ -13,15 +13,16 @@ mod frame;
 mod legalise;
 mod liveness;
 mod machine;
+mod origins;
 mod pipeline;
 mod product;
 mod select;
 mod thread;
 
 pub use c_abi::{CAbi, Passing, Pieces, Purpose, ResultAddress, Shortage};
-pub use emit::{CaseTest, Code, Emit, Label, Operands, Place, Source, Spans};
+pub use emit::{CaseTest, Code, Emit, GuestStep, Label, Operands, Place, Source, Spans};
 pub use frame::Frame;
-pub use machine::{Convention, Machine, Reg, RegClass, RegSet, Rep, System};
+pub use machine::{Convention, GuestRegisters, Machine, Reg, RegClass, RegSet, Rep, System};
 pub use pipeline::{Compiler, PASSES};
 pub use product::{
     Compile, CompiledFunction, LibraryCall, OptLevel, Options, Phase, Relocation, RelocationKind,

@@ -272,6 +272,17 @@ pub struct Convention {
     pub callee: Reg,
 }
 
+/// The registers of `guest` code, whose frame-pointer register holds the context.
+#[derive(Debug)]
+pub struct GuestRegisters {
+    /// It preserves nothing. What finds no register goes in the context's overflow area.
+    pub convention: Convention,
+    /// The registers of the first pinned words. The others stay in the context.
+    pub pinned: &'static [Reg],
+    /// The size of the frame that a function with none needs to call a stub.
+    pub least_frame: u32,
+}
+
 /// A target, as data.
 #[derive(Debug)]
 pub struct Machine {
@@ -289,6 +300,8 @@ pub struct Machine {
     pub c_abi: CAbi,
     /// The `tail` convention.
     pub tail: Convention,
+    /// What `guest` code needs, if the target runs it.
+    pub guest: Option<GuestRegisters>,
     /// The area of saved registers is rounded up to a multiple of this many bytes.
     pub save_align: u32,
     /// How many bytes of a preserved float register a callee keeps.
@@ -303,7 +316,8 @@ impl Machine {
     pub fn convention(&self, conv: CallConv) -> &Convention {
         match conv {
             CallConv::C | CallConv::Stdcall => &self.c,
-            CallConv::Tail | CallConv::Guest => &self.tail,
+            CallConv::Tail => &self.tail,
+            CallConv::Guest => &self.guest.as_ref().expect("the pipeline has refused it").convention,
         }
     }
 }

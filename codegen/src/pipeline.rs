@@ -1,26 +1,67 @@
 //! The pipeline.
 
+use std::borrow::Cow;
 use std::time::Instant;
 
-use springtail_ir::{CallConv, Error, Function, Value, Verified};
+use springtail_ir::{CallConv, Error, Function, Polls, Value, Verified, WordSize};
 
 use crate::allocate::{self, Allocator};
 use crate::cfg::Cfg;
 use crate::emit::{self, Emitter};
 use crate::legalise::Legaliser;
 use crate::liveness::Liveness;
+use crate::origins::Origins;
 use crate::select::{Selected, Selector};
 use crate::{Compile, CompiledFunction, Emit, Options, Phase, Timings};
 
 /// The steps that give IR, in order. [`Compile::after_pass`] takes these names.
-pub const PASSES: &[&str] = &["verify", "legalise"];
+pub const PASSES: &[&str] = &["verify", "polls", "legalise"];
+
+/// The passes from IR to IR.
+#[derive(Default)]
+struct Rewrites {
+    polls: Polls,
+    legaliser: Legaliser,
+}
+
+impl Rewrites {
+    /// Runs the [`PASSES`] up to `last`.
+    fn run<'a>(
+        &mut self,
+        input: Verified<'a>,
+        word: WordSize,
+        last: &str,
+    ) -> Result<(Cow<'a, Function>, Origins), Error> {
+        let Rewrites { polls, legaliser } = self;
+        let (module, id) = (input.module(), input.id());
+        let refuse = |error: Error| Error::new(error.message()).in_symbol(module.name(id));
+        let (mut function, mut origins) = (Cow::Borrowed(input.function()), Origins::default());
+        for &pass in PASSES {
+            match pass {
+                "polls" if module.function_signature(id).conv == CallConv::Guest => {
+                    let new = polls.run(&function).map_err(refuse)?;
+                    origins.follow(&mut function, new, |inst| polls.origin(inst));
+                }
+                "legalise" => {
+                    let new = legaliser.run(&function, word).map_err(refuse)?;
+                    origins.follow(&mut function, new, |inst| legaliser.origin(inst));
+                }
+                _ => {}
+            }
+            if pass == last {
+                break;
+            }
+        }
+        Ok((function, origins))
+    }
+}
 
 /// The compiler for the target `T`.
 pub struct Compiler<T: Emit> {
     target: T,
     options: Options,
     timings: Timings,
-    legaliser: Legaliser,
+    rewrites: Rewrites,
     cfg: Cfg,
     selected: Selected<T::Form>,
     liveness: Liveness,
@@ -35,7 +76,7 @@ impl<T: Emit> Compiler<T> {
             target,
             options,
             timings: Timings::default(),
-            legaliser: Legaliser::default(),
+            rewrites: Rewrites::default(),
             cfg: Cfg::default(),
             selected: Selected::default(),
             liveness: Liveness::default(),
@@ -47,14 +88,14 @@ impl<T: Emit> Compiler<T> {
 
 impl<T: Emit> Compile for Compiler<T> {
     fn compile(&mut self, input: Verified<'_>, out: &mut CompiledFunction) -> Result<(), Error> {
-        let Compiler { target, options, timings, legaliser, cfg, selected, liveness, allocator, emitter } =
+        let Compiler { target, options, timings, rewrites, cfg, selected, liveness, allocator, emitter } =
             self;
         let (module, machine) = (input.module(), target.machine());
         let signature = module.function_signature(input.id());
         let conv = signature.conv;
         let refuse = |cause: String| Error::new(cause).in_symbol(module.name(input.id()));
-        if conv == CallConv::Guest {
-            return Err(refuse("`guest` functions cannot be compiled yet".into()));
+        if conv == CallConv::Guest && machine.guest.is_none() {
+            return Err(refuse("this target has no `guest` convention".into()));
         }
         let mut clock = options.timings.then(Instant::now);
         let mut end_of = |phase: Phase| {
@@ -63,11 +104,10 @@ impl<T: Emit> Compile for Compiler<T> {
             }
         };
 
-        let legalised = legaliser.run(input.function(), machine.word);
-        let legalised = legalised.map_err(|error| refuse(error.message().into()))?;
-        let function = legalised.as_ref().unwrap_or(input.function());
+        let (function, origins) = rewrites.run(input, machine.word, PASSES[PASSES.len() - 1])?;
+        let function = &*function;
         let origin = |inst: Value| {
-            let inst = if legalised.is_some() { legaliser.origin(inst) } else { inst };
+            let inst = origins.of(inst).inst;
             (inst, input.function().position(inst))
         };
         end_of(Phase::Legalise);
@@ -103,14 +143,10 @@ impl<T: Emit> Compile for Compiler<T> {
     }
 
     fn after_pass(&mut self, input: Verified<'_>, pass: &str) -> Result<Function, Error> {
-        match pass {
-            "verify" => Ok(input.function().clone()),
-            "legalise" => match self.legaliser.run(input.function(), self.target.machine().word) {
-                Ok(legalised) => Ok(legalised.unwrap_or_else(|| input.function().clone())),
-                Err(error) => Err(Error::new(error.message()).in_symbol(input.module().name(input.id()))),
-            },
-            _ => Err(Error::new(format!("there is no pass `{pass}`; there are {}", PASSES.join(", ")))),
+        if !PASSES.contains(&pass) {
+            return Err(Error::new(format!("there is no pass `{pass}`; there are {}", PASSES.join(", "))));
         }
+        Ok(self.rewrites.run(input, self.target.machine().word, pass)?.0.into_owned())
     }
 
     fn timings(&self) -> &Timings {

@@ -9,8 +9,10 @@
 //! | x18 | The platform's: never read or written. |
 //! | x19 to x28, d8 to d15 | Saved by the callee. |
 //! | x29, x30 | The frame pointer and the return address. |
+//!
+//! `guest` code saves nothing for its caller, keeps its context in x29, and pins words in x25 to x28.
 
-use springtail_codegen::{Convention, Machine, Reg, RegClass, RegSet, System};
+use springtail_codegen::{Convention, GuestRegisters, Machine, Reg, RegClass, RegSet, System};
 use springtail_ir::WordSize;
 
 use crate::c_abi;
@@ -21,16 +23,30 @@ pub const SCRATCH: u8 = 16;
 pub const FAR: u8 = 17;
 /// The target of an indirect call.
 pub const CALLEE: u8 = 15;
+/// Tells a `guest` function's stub the size of a native callee's stack arguments.
+pub const STACK_BYTES: u8 = 19;
 pub const FP: u8 = 29;
 pub const LR: u8 = 30;
 /// Number 31 is the stack pointer in some fields, and the zero register in the others.
 pub const SP: u8 = 31;
 pub const ZERO: u8 = 31;
 
+/// The size of the smallest `guest` frame, which holds x30 and keeps the stack aligned.
+pub const LEAST_FRAME: u32 = 8;
+
 const INTS: &[Reg] = &first::<12>(RegClass::Int);
 const FLOATS: &[Reg] = &first::<8>(RegClass::Float);
 const PRESERVED: RegSet =
     RegSet::span(Reg::int(19), Reg::int(28)).union(RegSet::span(Reg::float(8), Reg::float(15)));
+
+const TAIL: Convention = Convention {
+    arguments: [INTS, FLOATS],
+    is_positional: false,
+    shadow_bytes: 0,
+    results: [INTS, FLOATS],
+    preserved: PRESERVED,
+    callee: Reg::int(CALLEE),
+};
 
 const LINUX: Machine = Machine {
     system: System::Linux,
@@ -48,14 +64,12 @@ const LINUX: Machine = Machine {
         callee: Reg::int(CALLEE),
     },
     c_abi: c_abi::AAPCS64,
-    tail: Convention {
-        arguments: [INTS, FLOATS],
-        is_positional: false,
-        shadow_bytes: 0,
-        results: [INTS, FLOATS],
-        preserved: PRESERVED,
-        callee: Reg::int(CALLEE),
-    },
+    tail: TAIL,
+    guest: Some(GuestRegisters {
+        convention: Convention { preserved: RegSet::EMPTY, ..TAIL },
+        pinned: &[Reg::int(25), Reg::int(26), Reg::int(27), Reg::int(28)],
+        least_frame: LEAST_FRAME,
+    }),
     save_align: 16,
     saved_float_bytes: 8,
     frameless_leaves: true,
@@ -64,8 +78,12 @@ const LINUX: Machine = Machine {
 pub fn machine(system: System) -> &'static Machine {
     match system {
         System::Linux => &LINUX,
-        System::WindowsGnu => &Machine { system: System::WindowsGnu, c_abi: c_abi::WINDOWS, ..LINUX },
-        System::WindowsMsvc => &Machine { system: System::WindowsMsvc, c_abi: c_abi::WINDOWS, ..LINUX },
+        System::WindowsGnu => {
+            &Machine { system: System::WindowsGnu, guest: None, c_abi: c_abi::WINDOWS, ..LINUX }
+        }
+        System::WindowsMsvc => {
+            &Machine { system: System::WindowsMsvc, guest: None, c_abi: c_abi::WINDOWS, ..LINUX }
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The registers and the calling conventions. Registers go by their 64-bit names in both modes.
 
-use springtail_codegen::{Convention, Machine, Reg, RegClass, RegSet, System};
+use springtail_codegen::{Convention, GuestRegisters, Machine, Reg, RegClass, RegSet, System};
 use springtail_ir::WordSize;
 
 use crate::c_abi;
@@ -30,6 +30,23 @@ const PRESERVED_WINDOWS_64: RegSet =
     PRESERVED_64.union(RegSet::of(&[RSI, RDI])).union(RegSet::span(xmm(6), xmm(15)));
 const PRESERVED_32: RegSet = RegSet::of(&[RBX, RSI, RDI]);
 
+const TAIL_64: Convention = Convention {
+    arguments: [&[RDI, RSI, RDX, RCX, R8, R9, RAX, R10], XMM_0_TO_7],
+    is_positional: false,
+    shadow_bytes: 0,
+    results: [&[RAX, RDX, RCX, RSI, RDI, R8, R9, R10], XMM_0_TO_7],
+    preserved: PRESERVED_64,
+    callee: R11,
+};
+
+/// `guest` code passes integers alike on every system.
+const fn guest_64(floats: &'static [Reg]) -> GuestRegisters {
+    const PINNED: &[Reg] = &[Reg::int(12), Reg::int(13), Reg::int(14), Reg::int(15)];
+    let (arguments, results) = ([TAIL_64.arguments[0], floats], [TAIL_64.results[0], floats]);
+    let convention = Convention { arguments, results, preserved: RegSet::EMPTY, ..TAIL_64 };
+    GuestRegisters { convention, pinned: PINNED, least_frame: 0 }
+}
+
 /// System V for x86-64. `tail` keeps the same registers, and passes more in the rest.
 const LINUX_64: Machine = Machine {
     system: System::Linux,
@@ -47,17 +64,20 @@ const LINUX_64: Machine = Machine {
         callee: R11,
     },
     c_abi: c_abi::SYSTEM_V_64,
-    tail: Convention {
-        arguments: [&[RDI, RSI, RDX, RCX, R8, R9, RAX, R10], XMM_0_TO_7],
-        is_positional: false,
-        shadow_bytes: 0,
-        results: [&[RAX, RDX, RCX, RSI, RDI, R8, R9, R10], XMM_0_TO_7],
-        preserved: PRESERVED_64,
-        callee: R11,
-    },
+    tail: TAIL_64,
+    guest: Some(guest_64(XMM_0_TO_7)),
     save_align: 8,
     saved_float_bytes: 0,
     frameless_leaves: true,
+};
+
+const TAIL_32: Convention = Convention {
+    arguments: [&[RAX, RDX], XMM_0_TO_3],
+    is_positional: false,
+    shadow_bytes: 0,
+    results: [&[RAX, RDX, RCX], XMM_0_TO_3],
+    preserved: PRESERVED_32,
+    callee: RCX,
 };
 
 /// System V for i386. The emitter moves a C function's float result between xmm0 and the x87 stack.
@@ -75,14 +95,17 @@ const LINUX_32: Machine = Machine {
         callee: RCX,
     },
     c_abi: c_abi::SYSTEM_V_32,
-    tail: Convention {
-        arguments: [&[RAX, RDX], XMM_0_TO_3],
-        is_positional: false,
-        shadow_bytes: 0,
-        results: [&[RAX, RDX, RCX], XMM_0_TO_3],
-        preserved: PRESERVED_32,
-        callee: RCX,
-    },
+    tail: TAIL_32,
+    guest: Some(GuestRegisters {
+        convention: Convention {
+            arguments: [&[RAX, RDX, RBX, RSI, RDI], XMM_0_TO_3],
+            results: [&[RAX, RDX, RCX, RBX, RSI, RDI], XMM_0_TO_3],
+            preserved: RegSet::EMPTY,
+            ..TAIL_32
+        },
+        pinned: &[],
+        least_frame: 0,
+    }),
     save_align: 4,
     saved_float_bytes: 0,
     // Finding the program counter and making a float constant both push, which only a frame can hide.
@@ -116,6 +139,7 @@ const WINDOWS_64: Machine = Machine {
         preserved: PRESERVED_WINDOWS_64,
         callee: R11,
     },
+    guest: Some(guest_64(XMM_0_TO_4)),
     save_align: 16,
     saved_float_bytes: 16,
     frameless_leaves: true,

@@ -102,6 +102,11 @@ impl SlotData {
         SlotData { refs: rising(words), ..self }
     }
 
+    /// Whether it declares any word as a `ref` or a `stackptr`.
+    pub fn has_roots(&self) -> bool {
+        !self.refs.is_empty() || !self.stackptrs.is_empty()
+    }
+
     /// Declares the words that hold `stackptr`s, in a `guest` function.
     pub fn stackptrs(self, words: impl IntoIterator<Item = u32>) -> SlotData {
         SlotData { stackptrs: rising(words), ..self }
@@ -175,6 +180,13 @@ impl Function {
     #[inline]
     pub fn successors(&self, block: Block) -> Run<Edge> {
         self.blocks[block.index()].edges
+    }
+
+    /// The edges of the terminator of `block`.
+    #[inline]
+    pub fn exits(&self, block: Block) -> Run<Edge> {
+        let data = &self.blocks[block.index()];
+        Run::new(data.edges.range().start..data.edges.range().end - usize::from(data.is_covered))
     }
 
     /// Whether the front end marked `block` as rarely run.

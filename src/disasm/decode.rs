@@ -88,6 +88,14 @@ pub fn frame_pointer(arch: Arch) -> &'static str {
     }
 }
 
+/// The name of the integer register with a number in the instruction set.
+pub fn integer_register(arch: Arch, number: u16) -> String {
+    match (arch, number) {
+        (Arch::X86_64, 0..8) => dwarf_register(arch, [0, 2, 1, 3, 7, 6, 4, 5][usize::from(number)]),
+        _ => dwarf_register(arch, number),
+    }
+}
+
 /// The name of the register with a DWARF number.
 pub fn dwarf_register(arch: Arch, number: u16) -> String {
     const X86_64: [&str; 8] = ["rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"];

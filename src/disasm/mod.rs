@@ -7,7 +7,9 @@ mod decode;
 
 use std::fmt::{self, Write};
 
-use springtail_codegen::{CompiledFunction, Relocation, RelocationKind, RelocationTarget, UnwindOp};
+use springtail_codegen::{
+    CompiledFunction, Relocation, RelocationKind, RelocationTarget, Safepoint, UnwindOp,
+};
 
 use crate::compile::Compilers;
 use crate::ir::{Block, FuncId, Module, Op, Run, SourcePos, Value, text};
@@ -83,7 +85,7 @@ impl fmt::Display for Listing<'_> {
                 notes.push(format!("trap: {}{}", trap.code, self.position(trap.position)));
             }
             for safepoint in take(&mut safepoints, |safepoint| safepoint.offset <= end) {
-                notes.push(self.roots(compiled.roots_of(safepoint)) + &self.position(safepoint.position));
+                notes.push(self.roots(safepoint) + &self.position(safepoint.position));
             }
             notes.extend(take(&mut steps, |step| step.offset <= end).iter().map(|step| self.unwind(step.op)));
 
@@ -170,10 +172,22 @@ impl Listing<'_> {
         }
     }
 
-    fn roots(&self, offsets: &[i32]) -> String {
-        let frame_pointer = decode::frame_pointer(self.arch);
-        let places: Vec<_> = offsets.iter().map(|offset| format!("[{frame_pointer}{offset:+}]")).collect();
-        if places.is_empty() { "no roots".into() } else { format!("roots: {}", places.join(" ")) }
+    fn roots(&self, safepoint: &Safepoint) -> String {
+        let (offsets, guest) = (self.compiled.roots_of(safepoint), safepoint.guest.unwrap_or_default());
+        let (refs, stackptrs) = offsets.split_at(offsets.len() - guest.stackptr_count as usize);
+        let place = |&offset: &i32| match safepoint.guest {
+            None => format!("[{}{offset:+}]", decode::frame_pointer(self.arch)),
+            Some(_) if offset & 1 != 0 => format!("[overflow+{}]", offset - 1),
+            Some(_) => format!("[sp{:+}]", offset + guest.frame_size as i32),
+        };
+        let list = |offsets: &[i32], mask: u32| {
+            let registers = (0..32).filter(|number| mask >> number & 1 != 0);
+            let registers = registers.map(|number| decode::integer_register(self.arch, number));
+            registers.chain(offsets.iter().map(place)).collect::<Vec<_>>().join(" ")
+        };
+        let (refs, stackptrs) = (list(refs, guest.ref_registers), list(stackptrs, guest.stackptr_registers));
+        let refs = if refs.is_empty() { "no roots".into() } else { format!("roots: {refs}") };
+        if stackptrs.is_empty() { refs } else { format!("{refs}; stackptrs: {stackptrs}") }
     }
 
     fn position(&self, position: Option<SourcePos>) -> String {
@@ -209,7 +223,7 @@ fn hexadecimal(bytes: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use springtail_codegen::{Safepoint, SourceMark, TrapSite, UnwindStep};
+    use springtail_codegen::{SourceMark, TrapSite, UnwindStep};
 
     use super::*;
     use crate::ir::TrapCode;

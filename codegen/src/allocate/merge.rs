@@ -108,6 +108,8 @@ impl Walk<'_> {
             self.state.merges.push(block);
             self.state.registers.release_all();
             self.merge();
+        } else if self.function.is_handler(block) {
+            self.enter_handler();
         } else if let [source] = *self.cfg.sources(block) {
             if source != previous {
                 self.recall(self.state.boundaries[source.index()][1].clone());

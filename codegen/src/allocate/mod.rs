@@ -1,7 +1,7 @@
 //! Register allocation.
 //!
 //! Needs a selection and its liveness. Guarantees a place for every operand, the moves that bring it there,
-//! and a frame. At a safepoint every live `ref` is in its slot and in no register.
+//! and a frame. At a call that is a safepoint, every live root is in its slot and in no register.
 //!
 //! One forward walk over the blocks keeps track of what each register holds (`registers.rs`). A value is
 //! in at most one register, and it is *dirty* until its slot is known to hold it too. A node loads what it
@@ -15,6 +15,7 @@
 
 mod choice;
 mod edges;
+mod guest;
 mod merge;
 mod node;
 mod parallel;
@@ -26,7 +27,8 @@ use std::ops::Range;
 
 use springtail_ir::{Block, CallConv, Function, Value};
 
-pub use resolve::{Action, Allocation, Origin};
+pub use guest::keep_register;
+pub use resolve::{Action, Allocation, Origin, Root};
 
 use crate::cfg::Cfg;
 use crate::liveness::Liveness;
@@ -80,6 +82,11 @@ struct Spills {
     frequency: f32,
 }
 
+impl Spills {
+    const AT_BIRTH: Spills =
+        Spills { has_slot: true, count: 1, frequency: f32::INFINITY, is_stored_at_birth: true };
+}
+
 /// The allocator's results, and its memory from one function to the next.
 #[derive(Debug, Default)]
 pub struct Allocator {
@@ -104,6 +111,9 @@ pub struct Allocator {
     root_values: Vec<Value>,
     /// Where the latest set starts in `root_values`.
     last_roots: u32,
+    polls: Vec<guest::Poll>,
+    /// The live roots at each poll.
+    poll_values: Vec<Value>,
     /// The parameters that arrive in their slots, each with an argument, which would best share the slot.
     slot_pairs: Vec<(Value, Value)>,
     /// Every register that has held anything.
@@ -136,6 +146,8 @@ struct Walk<'a> {
     pool: RegSet,
     /// The registers that this function must save before it uses them, and that its callees keep.
     preserved: RegSet,
+    /// The integer argument registers of its convention.
+    arguments: &'static [Reg],
     block: Block,
     /// How often the block or edge at hand runs.
     frequency: f32,
@@ -164,15 +176,19 @@ impl Allocator {
         refill(&mut self.loop_registers, blocks, RegSet::EMPTY);
         refill(&mut self.spills, values, Spills::default());
         for (resident, _) in liveness.residents() {
-            self.spills[resident.index()] =
-                Spills { has_slot: true, count: 1, frequency: f32::INFINITY, is_stored_at_birth: true };
+            self.spills[resident.index()] = Spills::AT_BIRTH;
         }
+        if function.has_handlers() {
+            self.store_what_handlers_use(context);
+        }
+        self.poll_values.clear();
+        refill(&mut self.polls, selection.poll_count as usize, guest::Poll::default());
         refill(&mut self.favourites, values, None);
         refill(&mut self.call_roots, selection.calls.len(), 0..0);
 
         let preserved = machine.convention(context.conv).preserved;
         let pool =
-            if context.few_registers { few(machine.allocatable, preserved) } else { machine.allocatable };
+            if context.few_registers { few(selection.allocatable, preserved) } else { selection.allocatable };
         let mut walk = Walk {
             state: self,
             selection,
@@ -181,6 +197,7 @@ impl Allocator {
             liveness,
             pool,
             preserved,
+            arguments: machine.convention(context.conv).arguments[RegClass::Int as usize],
             block: Block::ENTRY,
             frequency: 1.0,
             spoken_for: RegSet::EMPTY,
@@ -227,6 +244,7 @@ impl Walk<'_> {
     fn is_merge(&self, block: Block) -> bool {
         match *self.cfg.predecessors(block) {
             [] => false,
+            _ if self.function.is_handler(block) => false,
             [edge] => !self.selection.bindings(edge).is_empty(),
             _ => true,
         }

@@ -48,7 +48,9 @@ impl Walk<'_> {
         self.state.touched |= clobbers;
         match kind {
             NodeKind::Entry | NodeKind::Return | NodeKind::TailCall(_) => return self.transfer(node, None),
+            NodeKind::Throw { .. } | NodeKind::Deliver => return self.transfer(node, None),
             NodeKind::Call(site) => return self.transfer(node, Some(site as usize)),
+            NodeKind::Poll(index) => self.note_poll(index as usize),
             NodeKind::Jump => return self.state.steps.push(Step::Node(node as u32)),
             _ => {}
         }
@@ -236,7 +238,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Takes every `ref` out of its register, since the collector changes only slots, and lists them.
+    /// Takes every root out of its register, since the collector changes only slots, and lists them.
     fn spill_roots(&mut self, site: usize) {
         for reg in self.state.registers.occupied().iter() {
             if self.selection.value(self.state.registers.get(reg).value).is_root {

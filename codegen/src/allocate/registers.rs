@@ -154,6 +154,10 @@ impl Roots {
         }
     }
 
+    pub fn live(&self) -> &[Value] {
+        &self.live
+    }
+
     pub fn take_if_changed(&mut self) -> Option<&[Value]> {
         std::mem::take(&mut self.has_changed).then_some(&self.live)
     }

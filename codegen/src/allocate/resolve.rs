@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use springtail_abi::GuestState;
 use springtail_ir::{Block, Edge, Value};
 
 use super::{Allocator, Context, Move, Step};
@@ -33,6 +34,20 @@ pub enum Action {
     Node(u32),
 }
 
+/// A word of the frame that the runtime may change. The `ref`s sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Root {
+    pub is_stackptr: bool,
+    pub offset: i32,
+}
+
+impl Root {
+    pub(super) fn of(value: Value, homes: &[Option<i32>], selection: &Selection) -> Root {
+        let offset = homes[value.index()].expect("a root has been spilled");
+        Root { is_stackptr: selection.value(value).is_stackptr, offset }
+    }
+}
+
 /// The allocated function.
 #[derive(Debug, Default)]
 pub struct Allocation {
@@ -42,9 +57,10 @@ pub struct Allocation {
     actions: Vec<Action>,
     block_actions: Vec<Range<u32>>,
     edge_actions: Vec<Range<u32>>,
-    /// The slots of the live `ref`s at each call, as parts of `root_offsets`.
+    /// The slots of the live roots at each call and each poll, as parts of `root_slots`.
     call_roots: Vec<Range<u32>>,
-    root_offsets: Vec<i32>,
+    pub(super) polls: Vec<(Range<u32>, GuestState)>,
+    pub(super) root_slots: Vec<Root>,
 }
 
 impl Allocation {
@@ -61,8 +77,14 @@ impl Allocation {
     }
 
     /// The slots of the values that are roots during a call.
-    pub fn roots(&self, site: usize) -> &[i32] {
-        &self.root_offsets[widen(&self.call_roots[site])]
+    pub fn roots(&self, site: usize) -> &[Root] {
+        &self.root_slots[widen(&self.call_roots[site])]
+    }
+
+    /// The same for a poll, and its live registers.
+    pub fn poll(&self, index: usize) -> (&[Root], GuestState) {
+        let (roots, state) = &self.polls[index];
+        (&self.root_slots[widen(roots)], *state)
     }
 }
 
@@ -76,7 +98,7 @@ struct Resolver<'a> {
 impl Allocator {
     pub(super) fn resolve(&mut self, context: Context, selection: &Selection) -> Result<(), String> {
         let Context { machine, function, conv, cfg, .. } = context;
-        let mut frame = FrameBuilder::new(machine, self.touched & machine.convention(conv).preserved);
+        let mut frame = FrameBuilder::new(machine, conv, self.touched & machine.convention(conv).preserved);
         self.slots.assign(context, selection, &self.spills, &self.slot_pairs, &mut frame);
 
         // The births that are left need a store, and come off the end in the order of the steps.
@@ -96,15 +118,26 @@ impl Allocator {
         refill(&mut allocation.block_actions, function.blocks().len(), 0..0);
         refill(&mut allocation.edge_actions, function.edges().len(), 0..0);
         std::mem::swap(&mut allocation.call_roots, &mut self.call_roots);
-        allocation.root_offsets.clear();
-        let slot_of = |&root: &Value| allocation.homes[root.index()].expect("a root has been spilled");
-        allocation.root_offsets.extend(self.root_values.iter().map(slot_of));
+        allocation.root_slots.clear();
+        let roots = self.root_values.iter().map(|&value| Root::of(value, &allocation.homes, selection));
+        allocation.root_slots.extend(roots);
+        self.resolve_polls(selection);
 
         let mut resolver = Resolver { state: self, context, selection, frame };
         for &block in &cfg.order {
             resolver.resolve_block(block);
         }
-        resolver.frame.finish(machine, selection, &mut self.allocation.frame)
+        resolver.frame.finish(machine, selection, &mut self.allocation.frame)?;
+        let Allocation { frame, actions, .. } = &mut self.allocation;
+        for action in actions.iter_mut().take_while(|_| frame.is_guest) {
+            if let Action::Move { from, to, .. } = action {
+                *to = frame.locate(*to);
+                if let Origin::Place(from) = from {
+                    *from = frame.locate(*from);
+                }
+            }
+        }
+        Ok(())
     }
 }
 

@@ -63,7 +63,7 @@ impl Layout {
         next: Option<Block>,
     ) {
         self.pieces.push(Piece::Block(block));
-        let edges = function.successors(block);
+        let edges = function.exits(block);
         let leads_on = |edge: Edge| Some(self.landings[function.edge(edge).to.index()]) == next;
         let onward = edges.iter().filter(|_| edges.len() <= 2).find(|&edge| leads_on(edge));
         let has_stub = |edge: &Edge| !allocation.of_edge(*edge).is_empty();
@@ -100,7 +100,7 @@ impl Layout {
 /// The edge of the jump that ends `block`, if one does.
 #[inline]
 fn jump_of(function: &Function, block: Block) -> Option<Edge> {
-    if function.successors(block).len() != 1 {
+    if function.exits(block).len() != 1 {
         return None;
     }
     match function.insts()[function.body(block).range().end - 1].op {

@@ -3,20 +3,24 @@
 //! Needs an allocation. Guarantees a finished [`CompiledFunction`].
 
 mod code;
+mod guest;
 mod layout;
+mod safepoints;
 mod switch;
 mod target;
 
-use springtail_ir::{Block, CallConv, Edge, Function, Module, Slot, SourcePos, Value};
+use springtail_abi::FrameKind;
+use springtail_ir::{Block, CallConv, Edge, Function, Module, SourcePos, Value};
 
 pub use code::{Code, Label, Spans};
-pub use target::{CaseTest, Emit, Operands, Place, Source};
+pub use target::{CaseTest, Emit, GuestStep, Operands, Place, Source};
 
 use crate::allocate::{Action, Allocation, Origin};
 use crate::cfg::Cfg;
 use crate::select::{Constant, NodeKind, Selected};
-use crate::{CompiledFunction, Relocation, Safepoint, SourceMark, TrapSite, UnwindStep};
+use crate::{CompiledFunction, Relocation, SourceMark, TrapSite, UnwindStep};
 use layout::{Layout, Piece};
+use safepoints::{Safepoints, Site};
 
 /// The greatest size of a function's code.
 const MAX_CODE_BYTES: u64 = 1 << 30;
@@ -41,11 +45,9 @@ pub(crate) struct Emitter<S> {
     code: Code<S>,
     layout: Layout,
     switch: switch::Scratch,
-    /// Each safepoint's return address, call site and instruction.
-    safepoints: Vec<(Label, usize, Value)>,
+    safepoints: Safepoints,
+    detours: Vec<guest::Detour>,
     marks: Vec<(u32, Value)>,
-    /// The roots in the IR's stack slots, which every safepoint has.
-    slot_roots: Vec<i32>,
 }
 
 impl<S> Default for Emitter<S> {
@@ -54,9 +56,9 @@ impl<S> Default for Emitter<S> {
             code: Code::default(),
             layout: Layout::default(),
             switch: switch::Scratch::default(),
-            safepoints: Vec::new(),
+            safepoints: Safepoints::default(),
+            detours: Vec::new(),
             marks: Vec::new(),
-            slot_roots: Vec::new(),
         }
     }
 }
@@ -83,24 +85,25 @@ impl<S: Spans> Emitter<S> {
         self.code.reset(Layout::label_count(context.function));
         self.code.frame.clone_from(&context.allocation.frame);
         self.code.has_positions = context.has_positions;
-        self.safepoints.clear();
+        self.safepoints.sites.clear();
         self.marks.clear();
 
-        target.prologue(&mut self.code);
         let mut pass = Pass { target, state: self, context, next: None, returned: None };
+        if context.conv == CallConv::Guest {
+            pass.check_stack();
+        }
+        pass.target.prologue(&mut pass.state.code);
         for index in 0..pass.state.layout.pieces.len() {
             pass.emit_piece(index);
         }
-        for index in 0..self.code.trap_stubs.len() {
-            let (label, reason, inst) = self.code.trap_stubs[index];
-            self.code.bind(label);
-            self.code.access = inst;
-            if context.annotate || context.has_positions {
-                self.marks.push((self.code.offset(), inst));
-            }
-            self.code.trap_site(reason);
-            target.trap(&mut self.code);
+        for index in 0..pass.state.code.trap_stubs.len() {
+            let (label, reason, inst) = pass.state.code.trap_stubs[index];
+            pass.state.code.bind(label);
+            (pass.state.code.inst, pass.state.code.access) = (inst, inst);
+            pass.mark(inst);
+            pass.trap(reason);
         }
+        pass.emit_detours();
         let end = self.code.label();
         self.code.bind(end);
         self.code.start_data();
@@ -115,7 +118,11 @@ impl<S: Spans> Emitter<S> {
         out.code_size = self.code.address(end);
         out.frame_size = self.code.frame.size;
         self.write_tables(context, out);
-        self.write_safepoints(target.machine().word.bytes(), context, out);
+        out.frame_kind = match context.conv {
+            CallConv::Guest => FrameKind::Guest { pinned: context.module.pinned_words() },
+            _ => FrameKind::Native,
+        };
+        self.safepoints.write(&self.code, target.machine(), context, out);
         Ok(())
     }
 
@@ -142,31 +149,24 @@ impl<S: Spans> Emitter<S> {
         }));
         out.marks.dedup_by_key(|mark| mark.inst);
     }
-
-    fn write_safepoints<Form>(&mut self, word: u32, context: &Context<Form>, out: &mut CompiledFunction) {
-        self.slot_roots.clear();
-        for (index, slot) in context.function.slots().iter().enumerate() {
-            let start = self.code.frame.slot(Slot::new(index));
-            self.slot_roots.extend(slot.refs.iter().map(|&position| start + (position * word) as i32));
-        }
-        out.safepoints.clear();
-        out.roots.clear();
-        let (mut previous, mut roots) = (None, 0..0);
-        for &(returned, site, inst) in &self.safepoints {
-            let live = context.allocation.roots(site);
-            if previous.replace(live) != Some(live) {
-                let start = out.roots.len();
-                out.roots.extend(live.iter().chain(&self.slot_roots));
-                out.roots[start..].sort_unstable();
-                roots = start as u32..out.roots.len() as u32;
-            }
-            let (offset, position) = (self.code.address(returned), (context.origin)(inst).1);
-            out.safepoints.push(Safepoint { offset, roots: roots.clone(), guest: None, position });
-        }
-    }
 }
 
 impl<T: Emit> Pass<'_, T> {
+    /// Says that the code from here on is that of `inst`.
+    fn mark(&mut self, inst: Value) {
+        if self.context.annotate || self.context.has_positions {
+            self.state.marks.push((self.state.code.offset(), inst));
+        }
+    }
+
+    fn trap(&mut self, reason: springtail_ir::TrapCode) {
+        if self.context.conv == CallConv::Guest {
+            return self.throw_trap(reason);
+        }
+        self.state.code.trap_site(reason);
+        self.target.trap(&mut self.state.code);
+    }
+
     fn emit_piece(&mut self, index: usize) {
         let layout = &self.state.layout;
         let piece = layout.pieces[index];
@@ -175,11 +175,8 @@ impl<T: Emit> Pass<'_, T> {
         match piece {
             Piece::Block(block) => self.emit_actions(block, self.context.allocation.of_block(block)),
             Piece::Stub(edge) => {
-                if self.context.annotate || self.context.has_positions {
-                    let function = self.context.function;
-                    let branch = function.body(function.edge(edge).from).range().end - 1;
-                    self.state.marks.push((self.state.code.offset(), Value::new(branch)));
-                }
+                let function = self.context.function;
+                self.mark(Value::new(function.body(function.edge(edge).from).range().end - 1));
                 self.follow(edge);
             }
         }
@@ -212,7 +209,7 @@ impl<T: Emit> Pass<'_, T> {
                     let from = match self.context.selected.constant(self.context.module, value) {
                         Constant::Bits(bits) => Source::Bits(bits),
                         Constant::Symbol(symbol) => Source::Symbol(symbol),
-                        Constant::Slot(slot) => Source::FrameAddress(code.frame.slot(slot)),
+                        Constant::Slot(slot) => Source::Address(code.frame.slot(slot)),
                     };
                     self.target.mov(code, rep, to, from);
                 }
@@ -234,12 +231,15 @@ impl<T: Emit> Pass<'_, T> {
         let selection = &selected.selection;
         let range = selection.operands_of(node);
         let rep_of = |position: usize| selection.value(selection.operands[range.start + position].value).rep;
-        let mut operands =
-            Operands { operands: selection.operands[range.clone()].iter(), homes: &allocation.homes };
+        let mut operands = Operands {
+            operands: selection.operands[range.clone()].iter(),
+            homes: &allocation.homes,
+            frame: &allocation.frame,
+        };
         let (code, inst) = (&mut self.state.code, selection.nodes[node].inst);
         (code.inst, code.access) = (inst, selection.nodes[node].access);
         match selection.nodes[node].kind {
-            NodeKind::Entry => {}
+            NodeKind::Entry | NodeKind::Deliver => {}
             NodeKind::Form(form) => self.target.form(code, selected.forms[form as usize], operands),
             NodeKind::Copy => {
                 let (to, from) = (operands.place(), operands.place());
@@ -248,7 +248,7 @@ impl<T: Emit> Pass<'_, T> {
                 }
             }
             NodeKind::RecordExit(slot) => {
-                let (offset, returned) = (code.frame.slot(slot), code.label());
+                let (offset, returned) = (code.frame.slot_offset(slot), code.label());
                 self.returned = Some(returned);
                 self.target.record_exit(code, offset, operands.reg(), returned);
             }
@@ -257,17 +257,27 @@ impl<T: Emit> Pass<'_, T> {
                 let returned = self.returned.take().unwrap_or_else(|| code.label());
                 self.target.call(code, site, returned);
                 if site.is_safepoint {
-                    self.state.safepoints.push((returned, index as usize, inst));
+                    self.state.safepoints.sites.push((returned, Site::Call(index as usize), inst));
+                    if self.context.conv == CallConv::Guest && site.conv != CallConv::Guest {
+                        self.after_native_call(index as usize, node);
+                    }
                 }
             }
             NodeKind::TailCall(index) => self.target.tail_call(code, &selection.calls[index as usize]),
             NodeKind::Return => {
                 self.target.ret(code, self.context.conv, (!range.is_empty()).then(|| rep_of(0)))
             }
-            NodeKind::Trap(reason) => {
-                code.trap_site(reason);
-                self.target.trap(code);
+            NodeKind::Trap(reason) => self.trap(reason),
+            NodeKind::Poll(index) => self.poll(index as usize),
+            NodeKind::Throw { keeps_trace } => self.throw(keeps_trace),
+            NodeKind::HandlerAddress(handler) => {
+                let label = self.state.layout.label(Piece::Block(handler));
+                self.target.guest(code, GuestStep::Address { to: operands.reg(), label });
             }
+            NodeKind::FromPinned(reg) => {
+                self.target.mov(code, rep_of(0), operands.place(), Source::Place(Place::Reg(reg)))
+            }
+            NodeKind::OnNativeStack(form) => self.on_native_stack(selected.forms[form as usize], operands),
             NodeKind::Jump => self.follow(Edge::new(function.successors(block).range().start)),
             NodeKind::Branch(form) => self.emit_branch(block, selected.forms[form as usize], operands),
             NodeKind::Switch(table) => {

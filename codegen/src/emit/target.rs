@@ -2,7 +2,7 @@
 
 use super::{Code, Label, Spans};
 use crate::select::Location;
-use crate::{CallSite, Operand, Reg, Rep, Select, SymbolRef};
+use crate::{CallSite, Frame, Operand, Reg, Rep, Select, SymbolRef};
 use springtail_ir::CallConv;
 
 /// Somewhere that holds a value.
@@ -10,7 +10,7 @@ use springtail_ir::CallConv;
 pub enum Place {
     /// A register.
     Reg(Reg),
-    /// Memory, at an offset from the frame pointer.
+    /// Memory, at an offset from the frame-pointer register, which in a `guest` function holds the context.
     Frame(i32),
     /// Memory, at an offset from the stack pointer.
     Outgoing(i32),
@@ -25,8 +25,8 @@ pub enum Source {
     Bits(u64),
     /// The address of a symbol.
     Symbol(SymbolRef),
-    /// The frame pointer plus an offset.
-    FrameAddress(i32),
+    /// The address of a place in memory.
+    Address(Place),
 }
 
 /// The places of a node's operands, in the order in which selection added them.
@@ -34,6 +34,7 @@ pub enum Source {
 pub struct Operands<'a> {
     pub(super) operands: std::slice::Iter<'a, Operand>,
     pub(super) homes: &'a [Option<i32>],
+    pub(super) frame: &'a Frame,
 }
 
 impl Operands<'_> {
@@ -42,7 +43,9 @@ impl Operands<'_> {
     pub fn place(&mut self) -> Place {
         match self.operands.next().expect("a form takes no more operands than it was given").location {
             Location::Reg(reg) => Place::Reg(reg),
-            Location::Home(value) => Place::Frame(self.homes[value.index()].expect("it has been spilled")),
+            Location::Home(value) => {
+                self.frame.locate(Place::Frame(self.homes[value.index()].expect("it has been spilled")))
+            }
             location => unreachable!("only a call has an operand in {location:?}"),
         }
     }
@@ -66,7 +69,32 @@ pub enum CaseTest {
     Below(i64),
 }
 
-/// A target's emitter. It finds the function's [`Frame`](crate::Frame) in the [`Code`].
+/// A step that only `guest` functions have. A number is the offset of a word in the context. No step
+/// changes an allocatable register but the ones that it names.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each variant's text names its fields")]
+pub enum GuestStep {
+    /// Goes to `slow` if the stack pointer is below `limit` plus `excess`, or that sum wraps. It comes before
+    /// the prologue, and may change the convention's callee register.
+    CheckStack { limit: i32, excess: u32, slow: Label },
+    /// Takes one from `counter`, and goes to `slow` unless that leaves it positive.
+    CountDown { counter: i32, slow: Label },
+    /// Goes to `slow` if `limit` has every bit set.
+    IfSpoiled { limit: i32, slow: Label },
+    /// Goes to `slow` unless `flag` is zero.
+    IfSet { flag: i32, slow: Label },
+    /// Calls the address in `stub`, and binds `returned` at the return address. With `is_before_frame` the
+    /// prologue has not run, and nothing that follows in the function needs the frame.
+    CallStub { stub: i32, is_before_frame: bool, returned: Label },
+    /// Puts the address of `label` in a register.
+    Address { to: Reg, label: Label },
+    /// Keeps the stack pointer in a register, and sets it to `top`.
+    LeaveStack { keep: Reg, top: i32 },
+    /// Takes the stack pointer back from that register.
+    RejoinStack { keep: Reg },
+}
+
+/// A target's emitter. It finds the function's [`Frame`] in the [`Code`].
 ///
 /// Any method may overwrite the float scratch register, other registers that are not allocatable, and the
 /// flags, except that a move from a [`Place`] must keep the flags.
@@ -129,7 +157,7 @@ pub trait Emit: Select + Send {
     fn record_exit(&mut self, code: &mut Code<Self::Span>, offset: i32, temporary: Reg, label: Label);
 
     /// Calls, binds `returned` at the return address, and leaves the stack pointer as it was before and the
-    /// results in their registers.
+    /// results in their registers. A `guest` function calls native code through [`CallSite::stub`].
     fn call(&mut self, code: &mut Code<Self::Span>, site: &CallSite, returned: Label);
 
     /// Takes the frame down and jumps to the callee, with its stack arguments where it expects them.
@@ -137,6 +165,9 @@ pub trait Emit: Select + Send {
 
     /// Takes the frame down and returns. The results are in their registers; `result` is the first.
     fn ret(&mut self, code: &mut Code<Self::Span>, conv: CallConv, result: Option<Rep>);
+
+    /// Emits a step of a `guest` function.
+    fn guest(&mut self, code: &mut Code<Self::Span>, step: GuestStep);
 
     /// Emits an illegal instruction.
     fn trap(&mut self, code: &mut Code<Self::Span>);

@@ -5,10 +5,11 @@
 //! The walk goes backwards, so it meets every use of a value before the definition. When a target folds a
 //! compare into a branch, or a load into an add, the folded value is simply never asked for in a register,
 //! and the walk passes over it. Calls, returns and block operations are the same on every target, and are
-//! selected here (`calls/`, `blocks.rs`).
+//! selected here (`calls/`, `blocks.rs`, `guest.rs`).
 
 mod blocks;
 mod calls;
+mod guest;
 mod node;
 mod usage;
 
@@ -96,6 +97,8 @@ pub struct Selector<'a, T: Select> {
     /// The registers that operands of the open node are fixed to.
     fixed: RegSet,
     exit_record: Option<Slot>,
+    context: Option<Slot>,
+    handler_record: Option<Slot>,
     /// For the results that find no register, and the copies that calls pass by reference.
     call_area: Option<Slot>,
     own: calls::Own,
@@ -123,15 +126,20 @@ impl<'a, T: Select> Selector<'a, T> {
             first_operand: 0,
             fixed: RegSet::EMPTY,
             exit_record: None,
+            context: None,
+            handler_record: None,
             call_area: None,
             own: calls::Own::default(),
         };
         selector.reset();
         selector.copy_instructions();
+        if selector.is_guest() {
+            selector.simplify_guest_instructions();
+        }
         selector.count_uses(cfg);
         selector.place_parameters();
         for &block in cfg.order.iter().rev() {
-            selector.select_block(block);
+            selector.select_block(cfg, block);
         }
         let selection = &mut state.selection;
         let total = selection.nodes.len() as u32;
@@ -140,6 +148,7 @@ impl<'a, T: Select> Selector<'a, T> {
     }
 
     fn reset(&mut self) {
+        let pinned = RegSet::of(self.pinned_registers());
         let selection = &mut self.state.selection;
         selection.nodes.clear();
         selection.operands.clear();
@@ -156,10 +165,12 @@ impl<'a, T: Select> Selector<'a, T> {
         refill(&mut selection.edge_bindings, self.function.edges().len(), 0..0);
         selection.outgoing_bytes = 0;
         selection.makes_calls = false;
+        selection.poll_count = 0;
+        selection.allocatable = self.machine.allocatable - pinned;
         self.state.forms.clear();
     }
 
-    fn select_block(&mut self, block: Block) {
+    fn select_block(&mut self, cfg: &Cfg, block: Block) {
         let start = self.state.selection.nodes.len() as u32;
         self.block = block;
         self.function.successors(block).iter().for_each(|edge| self.bind_edge(edge));
@@ -180,6 +191,9 @@ impl<'a, T: Select> Selector<'a, T> {
         if block == Block::ENTRY {
             self.root = Value::new(self.function.body(block).range().start);
             self.backwards(Self::select_entry);
+        } else if self.function.has_handlers() {
+            self.root = Value::new(self.function.body(block).range().start);
+            self.backwards(|selector| selector.enter_handler_state(cfg));
         }
         self.state.selection.block_nodes[block.index()] = start..self.state.selection.nodes.len() as u32;
     }
@@ -201,6 +215,10 @@ impl<'a, T: Select> Selector<'a, T> {
             Op::Call(callee, list) => self.select_call(callee, args[0], self.function.list(list)),
             Op::TailCall(callee, list) => self.select_tail_call(callee, args[0], self.function.list(list)),
             Op::Return(list) => self.select_return(self.function.list(list)),
+            Op::Poll | Op::Throw { .. } | Op::ContextLoad(_) | Op::ContextStore(_) => {
+                self.select_guest(value)
+            }
+            Op::ThreadAddress(_) if self.is_guest() => self.select_guest(value),
             Op::Jump(_) => self.close(NodeKind::Jump, RegSet::EMPTY),
             Op::Trap(code) => self.close(NodeKind::Trap(code), RegSet::EMPTY),
             Op::Branch(_) => {
@@ -275,7 +293,7 @@ impl<'a, T: Select> Selector<'a, T> {
         if operand.is_read() {
             self.need(value);
         }
-        let allowed = allowed & class.registers() & self.machine.allocatable;
+        let allowed = allowed & class.registers() & self.state.selection.allocatable;
         if let Some(reg) = allowed.only() {
             self.fixed |= reg;
         }

@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-use springtail_ir::{Block, CallConv, Edge, Slot, TrapCode, Value};
+use springtail_abi::context::Field;
+use springtail_ir::{Block, CallConv, Edge, Slot, TrapCode, Value, WordSize};
 
 use crate::{Reg, RegClass, RegSet, RelocationTarget, Rep};
 
@@ -30,7 +31,7 @@ pub enum Location {
     Home(Value),
     /// An offset among this function's stack arguments.
     Incoming(u32),
-    /// An offset from the stack pointer.
+    /// An offset from the stack pointer or, in a `guest` function, in the context's overflow area.
     Outgoing(u32),
 }
 
@@ -188,12 +189,20 @@ pub struct CallSite {
     pub result: Option<Rep>,
     /// Whether a collection may happen during it.
     pub is_safepoint: bool,
+    /// Whether other threads may collect during it.
+    pub is_blocking: bool,
     /// For a tail call: its stack arguments wait at [`CallSite::STAGING`] above the stack pointer, and the
     /// emitter moves them up. Otherwise they are in place, and end where this function's own do.
     pub is_staged: bool,
 }
 
 impl CallSite {
+    /// In a `guest` function, the offset in the context of the stub that makes the call, if it needs one.
+    pub fn stub(&self, word: WordSize) -> Option<i32> {
+        let stub = if self.is_blocking { Field::BlockingCall } else { Field::Call };
+        (self.conv != CallConv::Guest).then_some(stub as i32 * word.bytes() as i32)
+    }
+
     /// Where staged arguments start. The bytes below are the emitter's.
     pub const STAGING: u32 = 16;
 }
@@ -216,6 +225,19 @@ pub enum NodeKind {
     Return,
     TailCall(u32),
     Trap(TrapCode),
+    Poll(u32),
+    /// `[code, value]`
+    Throw {
+        keeps_trace: bool,
+    },
+    /// `[result]`: the address of a handler's code.
+    HandlerAddress(Block),
+    /// `[result]`: reads the register of a pinned word.
+    FromPinned(Reg),
+    /// Only moves its operands to their given places.
+    Deliver,
+    /// `[temporary, ...]`: a form that calls out, and so runs on the thread's own stack.
+    OnNativeStack(u32),
 }
 
 #[derive(Clone, Debug)]
@@ -235,8 +257,9 @@ pub struct Node {
 #[derive(Clone, Copy, Debug)]
 pub struct ValueInfo {
     pub rep: Rep,
-    /// Whether the collector must know of it.
+    /// Whether it is a `ref` or a `stackptr` that is no constant, which the runtime may change.
     pub is_root: bool,
+    pub is_stackptr: bool,
     pub is_constant: bool,
     /// Whether it is a conversion that changes no bits and no size.
     pub is_renaming: bool,
@@ -252,14 +275,18 @@ pub struct SlotShape {
     pub place: SlotPlace,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SlotPlace {
     /// Wherever the frame has room.
     Local,
     /// At this offset among the function's stack arguments.
     Incoming(u32),
-    /// At the stack pointer, where [`Location::Outgoing`] counts from.
+    /// Where [`Location::Outgoing`] counts from.
     Outgoing,
+    /// A `guest` function's context.
+    Context,
+    /// The two words at the bottom of a `guest` function's frame.
+    HandlerRecord,
 }
 
 /// The selected function. Its values and slots are the IR's, followed by any that selection made.
@@ -281,6 +308,9 @@ pub struct Selection {
     /// Whether a caller may leave the stack aligned only to a word.
     pub may_be_misaligned: bool,
     pub makes_calls: bool,
+    pub poll_count: u32,
+    /// The registers that hold values in this function.
+    pub allocatable: RegSet,
     pub has_roots: bool,
     pub(super) block_nodes: Vec<Range<u32>>,
     pub(super) edge_bindings: Vec<Range<u32>>,

@@ -40,8 +40,9 @@ impl Usage {
 #[inline]
 pub(super) fn describe(inst: &Inst, block: Block, word: WordSize) -> ValueInfo {
     let (ty, is_constant) = (inst.ty.unwrap_or(Type::I32), inst.op.is_constant());
-    let is_root = ty == Type::Ref && !is_constant;
-    ValueInfo { rep: Rep::of(ty, word), is_root, is_constant, is_renaming: false, block }
+    let is_stackptr = ty == Type::StackPtr;
+    let is_root = (ty == Type::Ref || is_stackptr) && !is_constant;
+    ValueInfo { rep: Rep::of(ty, word), is_root, is_stackptr, is_constant, is_renaming: false, block }
 }
 
 /// Looks through conversions between integer types of one size. It reads the IR itself, not the copy, so

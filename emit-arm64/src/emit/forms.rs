@@ -37,9 +37,7 @@ fn access(code: &mut Code, form: Access, operands: &mut Operands) {
     let Access { transfer, offset, .. } = form;
     let value = if form.stores_zero { ZERO } else { operands.reg().number() };
     let word = match form.base {
-        Base::Slot(slot) => {
-            moves::reach_in_frame(code, transfer, offset.wrapping_add(code.frame.slot(slot).into()))
-        }
+        Base::Slot(slot) => moves::reach_place(code, transfer, code.frame.slot(slot), offset),
         Base::Register => immediate::reach(code, transfer, operands.reg().number(), offset),
         Base::Indexed(extend, shift) => {
             let ([base, index], shift) = (numbers(operands), shift.into());

@@ -19,7 +19,7 @@
 
 use springtail_codegen::{CallSite, Reg, RegClass, RegSet, Rep, UnwindOp};
 
-use super::Code;
+use super::{Code, guest};
 use crate::immediate::{self, Constant};
 use crate::registers::{FAR, FP, LR, SCRATCH, SP, dwarf};
 
@@ -35,6 +35,9 @@ const MOST_POPPED_BY_PAIR: i32 = 496;
 pub fn build(code: &mut Code) {
     if !code.frame.exists {
         return;
+    }
+    if code.frame.is_guest {
+        return guest::build(code);
     }
     asm!(code; stp x29, x30, [sp, -16]!);
     set_cfa(code, SP, LINK_BYTES);
@@ -89,6 +92,7 @@ pub fn leave(code: &mut Code, site: Option<&CallSite>, depart: impl FnOnce(&mut 
     let popped = code.frame.popped_bytes as i32 - site.map_or(0, |site| site.stack_bytes as i32);
     code.unwind(UnwindOp::Remember);
     match site {
+        _ if code.frame.is_guest => guest::take_down(code),
         Some(site) if site.is_staged => unstage(code, site.stack_bytes, popped),
         _ => pop(code, popped),
     }
@@ -144,7 +148,7 @@ fn link_restored(code: &mut Code, cfa_above_stack: i32) {
     LINK.into_iter().for_each(|register| code.unwind(UnwindOp::Restored(register.into())));
 }
 
-fn set_cfa(code: &mut Code, register: u8, offset: i32) {
+pub fn set_cfa(code: &mut Code, register: u8, offset: i32) {
     code.unwind(UnwindOp::Cfa { register: register.into(), offset });
 }
 

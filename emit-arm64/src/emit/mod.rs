@@ -2,6 +2,7 @@
 
 mod forms;
 mod frame;
+mod guest;
 mod moves;
 mod pool;
 mod spans;
@@ -10,7 +11,7 @@ mod thread;
 use std::sync::atomic::Ordering;
 
 use springtail_codegen::{
-    CallSite, CaseTest, Emit, Label, Operands, Place, Reg, RelocationKind, Rep, Source,
+    CallSite, CaseTest, Emit, GuestStep, Label, Operands, Place, Reg, RelocationKind, Rep, Source,
 };
 use springtail_ir::CallConv;
 
@@ -107,6 +108,10 @@ impl Emit for Arm64 {
     }
 
     fn call(&mut self, code: &mut Code, site: &CallSite, returned: Label) {
+        if let Some(stub) = site.stub(self.machine.word).filter(|_| code.frame.is_guest) {
+            guest::call_through(code, stub, site);
+            return code.bind(returned);
+        }
         match self.aim(code, site) {
             Some(address) => asm!(code; blr X(address)),
             None => asm!(code; bl 0),
@@ -124,6 +129,10 @@ impl Emit for Arm64 {
 
     fn ret(&mut self, code: &mut Code, _: CallConv, _: Option<Rep>) {
         frame::leave(code, None, |code| asm!(code; ret));
+    }
+
+    fn guest(&mut self, code: &mut Code, step: GuestStep) {
+        guest::step(code, step);
     }
 
     fn trap(&mut self, code: &mut Code) {

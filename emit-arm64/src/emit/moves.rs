@@ -32,8 +32,8 @@ fn to_register(code: &mut Code, pool: &mut Pool, rep: Rep, to: u8, from: Source)
         Source::Bits(bits) if rep.is_float() => float(code, pool, rep, to, bits),
         Source::Bits(bits) => Constant::new(bits).emit(code, to),
         Source::Symbol(symbol) => symbol_address(code, to, symbol),
-        Source::FrameAddress(offset) => {
-            let (base, offset) = nearer_base(code, offset.into());
+        Source::Address(place) => {
+            let (base, offset) = nearer_base(code, place, 0);
             immediate::add(code, Rep::I64, to, base, offset);
         }
     }
@@ -83,30 +83,38 @@ pub fn symbol_address(code: &mut Code, to: u8, symbol: SymbolRef) {
 
 #[inline]
 fn transfer(code: &mut Code, transfer: Transfer, register: u8, place: Place) {
-    let word = match place {
-        Place::Frame(offset) => reach_in_frame(code, transfer, offset.into()),
-        Place::Outgoing(offset) => immediate::reach(code, transfer, SP, offset.into()),
-        Place::Reg(_) => unreachable!("a register is not memory"),
-    };
+    let word = reach_place(code, transfer, place, 0);
     code.push_u32(with(word, [register]));
 }
 
-/// [`immediate::reach`], for an offset from the frame pointer. Offsets go much further up than down, so
-/// most of a frame is reached from the stack pointer.
+/// [`immediate::reach`], for an offset into a place. Offsets go much further up than down, so most of a
+/// frame is reached from the stack pointer.
 #[inline]
-pub fn reach_in_frame(code: &mut Code, transfer: Transfer, offset: i64) -> u32 {
-    let from_stack = || transfer.offset(offset.wrapping_add(code.frame.size.into()));
-    match transfer.offset(offset).map(|word| (word, FP)).or_else(|| Some((from_stack()?, SP))) {
-        Some((word, base)) => with(word, [0, base]),
-        None => {
-            let (base, offset) = nearer_base(code, offset);
-            immediate::reach(code, transfer, base, offset)
+pub fn reach_place(code: &mut Code, transfer: Transfer, place: Place, offset: i64) -> u32 {
+    let reaches = |(base, offset)| Some(with(transfer.offset(offset)?, [0, base]));
+    let [own, other] = bases(code, place, offset);
+    reaches(own).or_else(|| reaches(other)).unwrap_or_else(|| {
+        let (base, offset) = nearer_base(code, place, offset);
+        immediate::reach(code, transfer, base, offset)
+    })
+}
+
+/// An offset into a place, as one from the place's own register, and as one from the stack pointer if that
+/// is a known distance away.
+#[inline]
+fn bases(code: &Code, place: Place, offset: i64) -> [(u8, i64); 2] {
+    match place {
+        Place::Frame(start) if code.frame.is_guest => [(FP, offset.wrapping_add(start.into())); 2],
+        Place::Frame(start) => {
+            let offset = offset.wrapping_add(start.into());
+            [(FP, offset), (SP, offset.wrapping_add(code.frame.size.into()))]
         }
+        Place::Outgoing(start) => [(SP, offset.wrapping_add(start.into())); 2],
+        Place::Reg(_) => unreachable!("a register is not memory"),
     }
 }
 
-/// An offset from the frame pointer, as one from that or from the stack pointer, whichever is nearer.
-fn nearer_base(code: &Code, offset: i64) -> (u8, i64) {
-    let from_stack = offset.wrapping_add(code.frame.size.into());
-    if from_stack.unsigned_abs() < offset.unsigned_abs() { (SP, from_stack) } else { (FP, offset) }
+fn nearer_base(code: &Code, place: Place, offset: i64) -> (u8, i64) {
+    let [own, other] = bases(code, place, offset);
+    if other.1.unsigned_abs() < own.1.unsigned_abs() { other } else { own }
 }

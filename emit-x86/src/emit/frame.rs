@@ -45,13 +45,13 @@ impl Assembler<'_> {
         self.code.unwind(UnwindOp::Restored(self.dwarf(reg)));
     }
 
-    fn adjust_stack(&mut self, op: Alu, bytes: u32) {
+    pub(super) fn adjust_stack(&mut self, op: Alu, bytes: u32) {
         if bytes > 0 {
             self.code.alu_immediate(self.word(), op, RSP, bytes as i32);
         }
     }
 
-    fn is_win64(&self) -> bool {
+    pub(super) fn is_win64(&self) -> bool {
         self.is_64() && self.machine.system.is_windows()
     }
 
@@ -114,6 +114,9 @@ impl Assembler<'_> {
     pub(super) fn prologue(&mut self) {
         if !self.code.frame.exists {
             return;
+        }
+        if self.code.frame.is_guest {
+            return self.guest_prologue();
         }
         if let Some(bytes) = self.code.frame.realigns_with {
             self.realign(bytes);
@@ -206,7 +209,11 @@ impl Assembler<'_> {
             return leave(self);
         }
         self.code.unwind(UnwindOp::Remember);
-        take_down(self);
+        if self.code.frame.is_guest {
+            self.guest_epilogue()
+        } else {
+            take_down(self)
+        }
         leave(self);
         self.code.unwind(UnwindOp::Recall);
     }
@@ -279,18 +286,25 @@ impl Assembler<'_> {
             Some(floats) if self.is_64() => self.code.load_immediate(RAX, floats.count_ones().into()),
             _ => {}
         }
-        let callee = self.find_callee(site);
-        self.transfer(site, callee, 0xe8, opcodes::CALL);
-        self.code.bind(returned);
-        self.adjust_stack(Alu::Sub, site.popped_bytes);
+        if let Some(stub) = site.stub(self.machine.word).filter(|_| self.code.frame.is_guest) {
+            self.call_through(stub, site);
+            self.code.bind(returned);
+        } else {
+            let callee = self.find_callee(site);
+            self.transfer(site, callee, 0xe8, opcodes::CALL);
+            self.code.bind(returned);
+            self.adjust_stack(Alu::Sub, site.popped_bytes);
+        }
         if let Some(rep) = self.x87_result(site.conv, site.result) {
             self.adjust_stack(Alu::Sub, 8);
+            self.note_pushed(8);
             match rep {
                 Rep::F32 => dynasm!(self.code ; .arch x86 ; fstp DWORD [esp]),
                 _ => dynasm!(self.code ; .arch x86 ; fstp QWORD [esp]),
             }
             self.load(rep, XMM0, Mem::at(RSP, 0).into());
             self.adjust_stack(Alu::Add, 8);
+            self.note_pushed(0);
         }
     }
 

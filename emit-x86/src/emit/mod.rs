@@ -3,6 +3,7 @@
 mod atomic;
 mod float;
 mod frame;
+mod guest;
 mod integer;
 mod moves;
 mod switch;
@@ -11,7 +12,8 @@ mod thread;
 
 use dynasm::dynasm;
 use springtail_codegen::{
-    CallSite, CaseTest, Code, Emit, Label, Machine, Operands, Place, Reg, RelocationKind, Rep, Select, Source,
+    CallSite, CaseTest, Code, Emit, GuestStep, Label, Machine, Operands, Place, Reg, RelocationKind, Rep,
+    Select, Source,
 };
 use springtail_ir::{CallConv, WordSize};
 
@@ -183,14 +185,7 @@ impl Emit for X86 {
     fn record_exit(&mut self, code: &mut Code<Span>, offset: i32, temporary: Reg, label: Label) {
         let mut assembler = self.on(code);
         let size = assembler.word();
-        let address = match assembler.is_64() {
-            true => Mem::relative(Displacement::Label(label)),
-            false => Mem {
-                displacement: Displacement::Between(label, assembler.find_pc(temporary)),
-                ..Mem::at(temporary, 0)
-            },
-        };
-        code.op(size, opcodes::LEA, temporary, address);
+        assembler.label_address(temporary, label);
         code.op(size, opcodes::STORE, RBP, Mem::at(RBP, offset));
         code.op(size, opcodes::STORE, temporary, Mem::at(RBP, offset + i32::from(size.bits() / 8)));
     }
@@ -205,6 +200,10 @@ impl Emit for X86 {
 
     fn ret(&mut self, code: &mut Code<Span>, conv: CallConv, result: Option<Rep>) {
         self.on(code).ret(conv, result);
+    }
+
+    fn guest(&mut self, code: &mut Code<Span>, step: GuestStep) {
+        self.on(code).guest_step(step);
     }
 
     fn trap(&mut self, code: &mut Code<Span>) {
@@ -231,8 +230,17 @@ impl Emit for X86 {
 fn rm_of(place: Place) -> Rm {
     match place {
         Place::Reg(reg) => reg.into(),
-        Place::Frame(offset) => Mem::at(RBP, offset).into(),
-        Place::Outgoing(offset) => Mem::at(RSP, offset).into(),
+        _ => mem_of(place, 0).into(),
+    }
+}
+
+/// The memory `offset` bytes into a place.
+#[inline]
+fn mem_of(place: Place, offset: i32) -> Mem {
+    match place {
+        Place::Frame(start) => Mem::at(RBP, start.wrapping_add(offset)),
+        Place::Outgoing(start) => Mem::at(RSP, start.wrapping_add(offset)),
+        Place::Reg(_) => unreachable!("a register is not memory"),
     }
 }
 
@@ -247,12 +255,16 @@ impl Assembler<'_> {
         Size::of_bytes(self.machine.word.bytes())
     }
 
+    fn word_rep(&self) -> Rep {
+        if self.is_64() { Rep::I64 } else { Rep::I32 }
+    }
+
     #[inline]
     fn mem(&self, address: Address, operands: &mut Operands) -> Mem {
         let Address { base, shift, offset, may_fault } = address;
         let mem = match base {
             Base::Operand => Mem::at(operands.reg(), offset),
-            Base::Slot(slot) => Mem::at(RBP, self.code.frame.slot(slot).wrapping_add(offset)),
+            Base::Slot(slot) => mem_of(self.code.frame.slot(slot), offset),
             Base::Symbol(symbol) => {
                 Mem::relative(Displacement::Symbol(RelocationKind::Relative32, symbol, offset))
             }

@@ -4,10 +4,10 @@ use dynasm::dynasm;
 use springtail_codegen::{Label, Operands, Place, Reg, RelocationKind, Rep, Source, SymbolRef};
 use springtail_ir::Narrow;
 
-use super::{Assembler, rm_of};
+use super::{Assembler, mem_of, rm_of};
 use crate::encode::{Displacement, Encode, Mem, Rm};
 use crate::form::{Address, Input};
-use crate::machine::{RAX, RBP, RSP};
+use crate::machine::{RAX, RSP};
 use crate::opcodes::{self, Alu, Scalar, Size};
 
 pub(super) const PUSH: &[u8] = &[0x50];
@@ -23,17 +23,15 @@ impl Assembler<'_> {
             (Rm::Mem(to), Source::Place(from)) => self.copy_memory(rep.bytes(), to, rm_of(from)),
             (Rm::Mem(mem), Source::Bits(bits)) => {
                 let whole = if rep.bytes() == 4 { Ok(bits as i32) } else { i32::try_from(bits as i64) };
-                match (whole, to) {
-                    (Ok(number), _) if rep.bytes() == 4 || self.is_64() => {
+                match whole {
+                    Ok(number) if rep.bytes() == 4 || self.is_64() => {
                         self.code.unary_immediate(Size::of(rep), opcodes::STORE_IMMEDIATE, mem, number);
                     }
-                    (_, Place::Frame(offset)) => self.store_halves(RBP, offset, bits),
-                    (_, Place::Outgoing(offset)) => self.store_halves(RSP, offset, bits),
-                    (_, Place::Reg(_)) => unreachable!("the place is in memory"),
+                    _ => self.store_halves(to, bits),
                 }
             }
             // An address needs an integer register, and none is free, so rax waits in the float scratch.
-            (Rm::Mem(to), Source::Symbol(_) | Source::FrameAddress(_)) => {
+            (Rm::Mem(to), Source::Symbol(_) | Source::Address(_)) => {
                 self.code.op(self.word(), opcodes::MOVD_IN, self.machine.float_scratch, RAX);
                 self.move_to_register(rep, RAX, from);
                 self.store(rep, to, RAX);
@@ -42,9 +40,9 @@ impl Assembler<'_> {
         }
     }
 
-    fn store_halves(&mut self, base: Reg, offset: i32, bits: u64) {
-        for (offset, half) in [(offset, bits as i32), (offset + 4, (bits >> 32) as i32)] {
-            self.code.unary_immediate(Size::Dword, opcodes::STORE_IMMEDIATE, Mem::at(base, offset), half);
+    fn store_halves(&mut self, to: Place, bits: u64) {
+        for (offset, half) in [(0, bits as i32), (4, (bits >> 32) as i32)] {
+            self.code.unary_immediate(Size::Dword, opcodes::STORE_IMMEDIATE, mem_of(to, offset), half);
         }
     }
 
@@ -60,12 +58,12 @@ impl Assembler<'_> {
     }
 
     #[inline]
-    fn move_to_register(&mut self, rep: Rep, to: Reg, from: Source) {
+    pub(super) fn move_to_register(&mut self, rep: Rep, to: Reg, from: Source) {
         match from {
             Source::Place(from) => self.load(rep, to, rm_of(from)),
             Source::Bits(bits) if rep.is_float() => self.float_constant(rep, to, bits),
             Source::Bits(bits) => self.code.load_immediate(to, bits),
-            Source::FrameAddress(offset) => self.code.op(self.word(), opcodes::LEA, to, Mem::at(RBP, offset)),
+            Source::Address(place) => self.code.op(self.word(), opcodes::LEA, to, mem_of(place, 0)),
             Source::Symbol(symbol) if symbol.through_got => {
                 let entry = self.got_entry(symbol, to);
                 self.code.op(self.word(), opcodes::LOAD, to, entry);
@@ -156,13 +154,16 @@ impl Assembler<'_> {
             // forwarded to the load, so the halves are loaded one by one.
             if rep == Rep::F64 {
                 dynasm!(self.code ; .arch x86 ; push DWORD (bits >> 32) as i32);
+                self.note_pushed(4);
             }
             dynasm!(self.code ; .arch x86 ; push DWORD bits as i32);
+            self.note_pushed(rep.bytes());
             self.load(Rep::F32, to, Mem::at(RSP, 0).into());
             if rep == Rep::F64 {
                 self.code.op_byte(Size::Dword, opcodes::PINSRD, to, Mem::at(RSP, 4), 1);
             }
             self.code.alu_immediate(Size::Dword, Alu::Add, RSP, rep.bytes() as i32);
+            self.note_pushed(0);
         }
     }
 
@@ -172,8 +173,18 @@ impl Assembler<'_> {
         let here = self.code.label();
         dynasm!(self.code ; .arch x86 ; call DWORD 0);
         self.code.bind(here);
+        self.note_pushed(4);
         self.code.short(Size::Dword, POP, to);
+        self.note_pushed(0);
         here
+    }
+
+    pub(super) fn label_address(&mut self, to: Reg, label: Label) {
+        let address = match self.is_64() {
+            true => Mem::relative(Displacement::Label(label)),
+            false => Mem { displacement: Displacement::Between(label, self.find_pc(to)), ..Mem::at(to, 0) },
+        };
+        self.code.op(self.word(), opcodes::LEA, to, address);
     }
 
     fn relative_address(&mut self, to: Reg, kind: RelocationKind, symbol: SymbolRef) {

@@ -3,7 +3,7 @@
 use dynasm::dynasm;
 use springtail_abi::{ThreadTables, ThreadWord};
 use springtail_codegen::{
-    Operands, Place, Reg, RelocationKind, RelocationTarget, Rep, Source, SymbolRef, ThreadAccess, ThreadField,
+    Operands, Place, Reg, RelocationKind, RelocationTarget, Source, SymbolRef, ThreadAccess, ThreadField,
 };
 use springtail_ir::Symbol;
 
@@ -52,8 +52,7 @@ impl Assembler<'_> {
 
     fn look_in_tables(&mut self, tables: ThreadTables, symbol: SymbolRef, result: Reg, handle: Reg) {
         let (size, word) = (self.word(), self.machine.word.bytes() as i32);
-        let rep = if self.is_64() { Rep::I64 } else { Rep::I32 };
-        self.mov(rep, Place::Reg(handle), Source::Symbol(symbol));
+        self.mov(self.word_rep(), Place::Reg(handle), Source::Symbol(symbol));
         let first_use = |assembler: &mut Self| {
             assembler.code.short(Size::Dword, PUSH, handle);
             assembler.code.load_immediate(result, tables.first_use);

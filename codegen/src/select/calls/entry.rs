@@ -25,7 +25,8 @@ impl<T: Select> Selector<'_, T> {
         if let Some(types) = self.signature.c_types() {
             self.place_c_parameters(&mut places, types);
         } else {
-            self.own.result_pointer = self.has_results_in_memory().then(|| self.fresh(Type::Word));
+            let has_pointer = !self.is_guest() && self.has_results_in_memory();
+            self.own.result_pointer = has_pointer.then(|| self.fresh(Type::Word));
             for param in self.function.params(Block::ENTRY).iter().chain(self.own.result_pointer) {
                 let spot = places.next(self.rep(param));
                 self.state.calls.parameters.push(Placed::new(param, spot));
@@ -34,7 +35,8 @@ impl<T: Select> Selector<'_, T> {
         self.state.selection.may_be_misaligned =
             self.signature.conv.is_c() && !self.machine.c_abi.aligns_stack;
         self.own.has_wide = places.has_wide;
-        self.state.selection.incoming_bytes = if places.uses_memory() { places.bytes() } else { 0 };
+        self.state.selection.incoming_bytes =
+            if places.uses_memory() && !self.is_guest() { places.bytes() } else { 0 };
         self.state.selection.popped_bytes = places.popped_bytes(self.machine, self.signature);
     }
 
@@ -53,10 +55,16 @@ impl<T: Select> Selector<'_, T> {
     }
 
     pub(in crate::select) fn select_entry(&mut self) {
+        let mut has_overflow = false;
         for index in 0..self.state.calls.parameters.len() {
             let param = self.state.calls.parameters[index];
             let location = match param.spot {
                 Spot::Reg(reg) => Location::Reg(reg),
+                Spot::Memory(offset) if self.is_guest() => {
+                    has_overflow = true;
+                    self.expect_overflow(param.value, offset);
+                    continue;
+                }
                 Spot::Memory(offset) => Location::Incoming(offset),
             };
             self.receive(self.signature.conv, param, location);
@@ -66,13 +74,20 @@ impl<T: Select> Selector<'_, T> {
         while let Some(store) = self.state.calls.entry_stores.pop() {
             self.lower(store);
         }
+        if has_overflow {
+            let area = self.outgoing_area();
+            for index in 0..self.state.calls.parameters.len() {
+                self.load_placed(area, self.state.calls.parameters[index]);
+            }
+        }
+        if self.function.has_handlers() {
+            self.remember_outer_handler();
+        }
 
-        for (index, slot) in
-            self.function.slots().iter().enumerate().filter(|(_, slot)| !slot.refs.is_empty())
-        {
+        for (index, slot) in self.function.slots().iter().enumerate().filter(|(_, slot)| slot.has_roots()) {
             let base = self.slot_address(Slot::new(index));
             let null = self.constant(Type::Word, 0);
-            for &word in &slot.refs {
+            for &word in slot.refs.iter().chain(&slot.stackptrs) {
                 let access = Access::at(Offset::words(word as i32));
                 self.lower(Inst::new(Op::Store(access), None, [base, Value::NONE, null]));
             }
@@ -107,12 +122,14 @@ impl<T: Select> Selector<'_, T> {
     }
 
     pub(in crate::select) fn select_return(&mut self, results: &[Value]) {
+        self.leave_handler_state();
         let mut places = Places::results(self.machine, self.signature.conv);
         match self.signature.c_types().and_then(|types| types.result.as_ref()) {
             Some(ty) => self.pass_c_result(&mut places, ty, results),
             None => results.iter().for_each(|&result| self.pass(&mut places, self.canonical(result))),
         }
-        if let Some(area) = self.own.result_pointer {
+        let overflow = (self.is_guest() && places.uses_memory()).then(|| self.outgoing_area());
+        if let Some(area) = overflow.or(self.own.result_pointer) {
             let mut placed = std::mem::take(&mut self.state.calls.arguments);
             placed.retain(|&Placed { value, spot, .. }| {
                 let Spot::Memory(offset) = spot else { return true };

@@ -36,7 +36,7 @@ impl<'a, T: Select> Selector<'a, T> {
         self.module.callee_signature(callee).expect("the verifier has checked the callee")
     }
 
-    fn slot_address(&mut self, slot: Slot) -> Value {
+    pub(super) fn slot_address(&mut self, slot: Slot) -> Value {
         self.make(Inst::new(Op::SlotAddress(slot), Some(Type::Word), []))
     }
 
@@ -87,9 +87,11 @@ impl<'a, T: Select> Selector<'a, T> {
             self.make_call(&places, signature, callee, address);
             self.store_c_result(destination);
         } else {
-            let area = overflow.map(|bytes| self.call_area(bytes, 8));
+            let area = overflow
+                .map(|bytes| if self.is_guest() { self.outgoing_area() } else { self.call_area(bytes, 8) });
             args.iter().for_each(|&arg| self.pass_scalar(&mut places, signature, self.canonical(arg)));
-            area.into_iter().for_each(|area| self.pass(&mut places, area));
+            let pointer = area.filter(|_| signature.conv != CallConv::Guest);
+            pointer.into_iter().for_each(|pointer| self.pass(&mut places, pointer));
             self.make_call(&places, signature, callee, address);
             area.into_iter().for_each(|area| self.load_results(area));
         }
@@ -113,28 +115,47 @@ impl<'a, T: Select> Selector<'a, T> {
             popped_bytes: places.popped_bytes(self.machine, signature),
             result: self.state.calls.results.first().map(|result| self.rep(result.value)),
             is_safepoint: !signature.nogc,
+            is_blocking: signature.blocking,
             ..plain_site(self.add_callee(callee, conv, address), conv, places)
         };
         self.add_arguments(Location::Outgoing);
         for index in 0..self.state.calls.results.len() {
             let result = self.state.calls.results[index];
-            if let Spot::Reg(reg) = result.spot {
-                self.receive(conv, result, Location::Reg(reg));
+            match result.spot {
+                Spot::Reg(reg) => self.receive(conv, result, Location::Reg(reg)),
+                Spot::Memory(offset) if self.is_guest() => self.expect_overflow(result.value, offset),
+                Spot::Memory(_) => {}
             }
         }
         self.close_call(site);
         self.clean_arrivals();
     }
 
-    /// No safepoint lies between the callee's stores and these loads, so the area holds no roots.
+    /// Says that the open node leaves `value` in the context's overflow area, so that a safepoint there keeps
+    /// it. The operand is a stand-in, which nothing reads.
+    fn expect_overflow(&mut self, value: Value, offset: u32) {
+        if let Some(ty) = self.function.ty(value).filter(|_| self.is_needed(value)) {
+            let stand_in = self.fresh(ty);
+            self.add(Operand::def(stand_in).at(Location::Outgoing(offset)));
+        }
+    }
+
+    /// On a native stack no safepoint lies between the callee's stores and these loads, so the area holds no
+    /// roots.
     fn load_results(&mut self, area: Value) {
         for index in 0..self.state.calls.results.len() {
-            if let Placed { value, spot: Spot::Memory(offset), .. } = self.state.calls.results[index]
-                && self.is_needed(value)
-            {
-                let load = Op::Load(Access::at(offset as i32));
-                self.lower_as(value, Inst::new(load, self.function.ty(value), [area]));
-            }
+            self.load_placed(area, self.state.calls.results[index]);
+        }
+    }
+
+    fn load_placed(&mut self, area: Value, Placed { value, spot, .. }: Placed) {
+        if let Spot::Memory(offset) = spot
+            && self.is_needed(value)
+        {
+            self.lower_as(
+                value,
+                Inst::new(Op::Load(Access::at(offset as i32)), self.function.ty(value), [area]),
+            );
         }
     }
 
@@ -170,7 +191,9 @@ impl<'a, T: Select> Selector<'a, T> {
         selection.makes_calls = true;
         selection.calls.push(site);
         let kind = NodeKind::Call(selection.calls.len() as u32 - 1);
-        self.close(kind, self.machine.allocatable - self.machine.convention(site.conv).preserved);
+        // A `guest` function keeps nothing in registers, whatever its callee does.
+        let conv = if self.is_guest() { CallConv::Guest } else { site.conv };
+        self.close(kind, self.state.selection.allocatable - self.machine.convention(conv).preserved);
     }
 
     /// Calls a function of the C library, which is no safepoint, and ignores its result. Any arguments of
@@ -188,6 +211,7 @@ impl<'a, T: Select> Selector<'a, T> {
     }
 
     pub(super) fn select_tail_call(&mut self, callee: Callee, address: Value, args: &[Value]) {
+        self.leave_handler_state();
         let conv = self.callee_signature(callee).conv;
         let mut places = Places::arguments(self.machine, conv);
         args.iter().for_each(|&arg| self.pass(&mut places, self.canonical(arg)));
@@ -195,8 +219,11 @@ impl<'a, T: Select> Selector<'a, T> {
         let mut site = plain_site(self.add_callee(callee, conv, address), conv, &places);
         let (bytes, room) = (site.stack_bytes, self.state.selection.incoming_bytes);
         // Writing in place needs room, and places that are either the same or apart.
-        site.is_staged = bytes > room || bytes > 0 && (places.has_wide || self.own.has_wide);
-        if site.is_staged {
+        site.is_staged =
+            !self.is_guest() && (bytes > room || bytes > 0 && (places.has_wide || self.own.has_wide));
+        if self.is_guest() {
+            self.add_arguments(Location::Outgoing);
+        } else if site.is_staged {
             let outgoing = &mut self.state.selection.outgoing_bytes;
             *outgoing = (*outgoing).max(CallSite::STAGING + bytes);
             self.add_arguments(|offset| Location::Outgoing(CallSite::STAGING + offset));
@@ -218,6 +245,7 @@ fn plain_site(target: Option<SymbolRef>, conv: CallConv, arguments: &Places) -> 
         variadic_floats: None,
         result: None,
         is_safepoint: false,
+        is_blocking: false,
         is_staged: false,
     }
 }
