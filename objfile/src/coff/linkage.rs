@@ -26,7 +26,7 @@ pub(super) struct Pointers {
 }
 
 impl Pointers {
-    pub fn to_symbol(
+    pub fn for_declared(
         &mut self,
         sections: &mut Sections<'_>,
         text: &Text<'_>,
@@ -43,10 +43,10 @@ impl Pointers {
             return Ok(*self.imported.entry(symbol).or_insert_with(add));
         }
         let symbol = sections.symbol(symbol);
-        self.to(sections, text, symbol)
+        self.for_symbol(sections, text, symbol)
     }
 
-    pub fn to(
+    pub fn for_symbol(
         &mut self,
         sections: &mut Sections<'_>,
         text: &Text<'_>,

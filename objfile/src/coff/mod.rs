@@ -133,10 +133,10 @@ fn relocate_code(
         let (typ, is_direct) = code_relocation(text.machine, relocation.kind).ok_or_else(unknown)?;
         let symbol = match relocation.target {
             RelocationTarget::Symbol(symbol) if is_direct => sections.symbol(symbol),
-            RelocationTarget::Symbol(symbol) => pointers.to_symbol(sections, text, symbol)?,
+            RelocationTarget::Symbol(symbol) => pointers.for_declared(sections, text, symbol)?,
             RelocationTarget::Library(call) => {
                 let symbol = sections.external(call.name());
-                pointers.to(sections, text, symbol)?
+                pointers.for_symbol(sections, text, symbol)?
             }
             RelocationTarget::TlsIndex => sections.external("_tls_index"),
             RelocationTarget::Got => return Err(unknown()),
