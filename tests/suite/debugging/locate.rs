@@ -13,10 +13,8 @@ fn locations(jit: &mut Jit) -> Vec<Location<'_>> {
     let found: Vec<_> = found.collect();
     for (offset, location) in found.iter().enumerate() {
         // SAFETY: the JIT is alive.
-        assert_eq!(
-            (location.offset, unsafe { springtail::locate(start + offset) }),
-            (offset, Some(*location))
-        );
+        let anywhere = unsafe { springtail::locate(start + offset) };
+        assert_eq!((location.offset, anywhere), (offset, Some(*location)));
     }
     found
 }

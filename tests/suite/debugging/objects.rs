@@ -83,8 +83,16 @@ fn each_windows_linker_keeps_the_lines_right() {
         let objects = [("before.o", &before), ("steps.o", &steps())].map(|(name, module)| {
             toolchain.write(name, write_object(module, &target, with_debug_info()).unwrap())
         });
+        // The C library's start-up code has DWARF of its own, on which LLVM 14's verifier never ends.
+        let entry = if toolchain.platform() == Platform::WIN32 { "-Wl,-e,_before" } else { "-Wl,-e,before" };
         for linker in toolchain.linkers().iter().filter_map(|&linker| toolchain.use_linker(linker)) {
-            run(toolchain.c().arg(&linker).args(&objects).arg("-o").arg(&program));
+            run(toolchain
+                .c()
+                .arg(&linker)
+                .arg("-nostdlib")
+                .args(&objects)
+                .args(["-lmsvcrt", entry, "-o"])
+                .arg(&program));
             verify(&dwarfdump, &[&program]);
             let bytes = fs::read(&program).unwrap();
             let file = object::File::parse(&bytes[..]).unwrap();

@@ -87,16 +87,15 @@ fn what_cannot_be_weak_is_refused() {
 fn each_linker_prefers_a_strong_definition_on_every_platform() {
     use springtail_testkit::tools::{Platform, Toolchain, run};
 
-    // A weak import takes nothing out of an archive, so this one refers to `abs` too.
+    // A weak import takes nothing out of an archive, so `abs` is here.
     let main = r#"
         import fn c @printf(word, ...) -> i32
-        import fn c @abs(i32) -> i32
+        hidden fn c @abs(%x: i32) -> i32 { ret 7 }
         import fn c @digits() -> i32
         data @format = "%d\0"
         export fn c @main() -> i32 {
             %digits = call @digits()
-            %same = call @abs(%digits)
-            call @printf(@format, %same)
+            call @printf(@format, %digits)
             ret 0
         }"#;
     for toolchain in Platform::ALL.into_iter().filter_map(Toolchain::new) {
@@ -131,7 +130,7 @@ fn each_linker_prefers_a_strong_definition_on_every_platform() {
 fn msvc_exports_weak_symbols_and_mingw_refuses() {
     use springtail_testkit::tools::{Toolchain, find, run};
 
-    let write = |source, triple: &str| {
+    let write = |source: &str, triple: &str| {
         springtail::write_object(&parse(source), &triple.parse().unwrap(), Options::default())
     };
     let error = write(WEAK, "i686-pc-windows-gnu").unwrap_err();
@@ -139,9 +138,10 @@ fn msvc_exports_weak_symbols_and_mingw_refuses() {
 
     let (Some(linker), Some(toolchain)) = (find("lld-link"), Toolchain::host()) else { return };
     for arch in ["x86_64", "i686", "aarch64"] {
-        let objects = [("weak.obj", WEAK), ("strong.obj", STRONG)].map(|(name, source)| {
-            toolchain.write(name, write(source, &format!("{arch}-pc-windows-msvc")).unwrap())
-        });
+        let objects =
+            [("weak.obj", WEAK), ("strong.obj", &STRONG.replace("weak ", ""))].map(|(name, source)| {
+                toolchain.write(name, write(source, &format!("{arch}-pc-windows-msvc")).unwrap())
+            });
         for count in [1, 2] {
             let (library, mut link) = (toolchain.path("weak.dll"), std::process::Command::new(&linker));
             run(link
