@@ -132,7 +132,7 @@ fn choose_main(program: &Program, arguments: &Run) -> Result<(FuncId, Vec<Scalar
         .ok_or_else(|| Failure::input(format!("{file} has no {wanted}; choose a function with --invoke")))?;
     let signature = module.function_signature(main);
     match (&signature.params[..], &signature.results[..]) {
-        ([Type::I32, Type::Word], [] | [Type::I32]) => {
+        ([Type::I32, Type::Word], [] | [Type::I32]) if !has_aggregate(module, main) => {
             Ok((main, c_arguments(arguments, &arguments.args).into()))
         }
         ([], [] | [Type::I32]) if arguments.args.is_empty() => Ok((main, Vec::new())),
@@ -141,6 +141,10 @@ fn choose_main(program: &Program, arguments: &Run) -> Result<(FuncId, Vec<Scalar
             "@main in {file} must take nothing or (i32, word), and give nothing or an i32; or call it with --invoke"
         ))),
     }
+}
+
+fn has_aggregate(module: &Module, function: FuncId) -> bool {
+    module.function_signature(function).c_types().is_some_and(ir::CTypes::has_aggregate)
 }
 
 fn defined_function(module: &Module, name: &str) -> Option<FuncId> {
@@ -159,6 +163,11 @@ fn choose_named(
     };
     let mut function =
         function.ok_or_else(|| Failure::usage(format!("{} {verb} no function `{name}`", origin.name())))?;
+    if has_aggregate(module, function) {
+        return Err(Failure::usage(format!(
+            "`{name}` takes or gives a struct or union, which --invoke cannot pass"
+        )));
+    }
     let params = &module.function_signature(function).params;
     if params.len() != arguments.args.len() {
         let (types, given) =

@@ -9,6 +9,7 @@ mod arm64;
 mod c_abi;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod c_library_only;
+mod c_types;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod coff;
 mod command_line;
