@@ -50,6 +50,9 @@ impl<'m> Bridge<'m> {
             let declaration = module.declaration(symbol);
             let (name, linkage) = (&declaration.name, declaration.linkage);
             match declaration.kind {
+                SymbolKind::Function(id, _) if module.function_signature(id).conv == CallConv::Guest => {
+                    _ = shell.declare_function(name, linkage, Signature::new(CallConv::C, &[], &[]))?
+                }
                 SymbolKind::Function(id, _) => {
                     _ = shell.declare_function(name, linkage, module.function_signature(id).clone())?
                 }
@@ -125,6 +128,11 @@ impl<'m> Bridge<'m> {
         let (signature, shell) = (self.module.function_signature(id), self.jit.module_mut());
         let entry = shell.intern_signature(Signature::new(CallConv::C, &[Type::Word; 3], &[]).nogc())?;
         let mut b = shell.build_function(id)?;
+        if signature.conv == CallConv::Guest {
+            // C cannot call it, so all that it needs is an address.
+            b.trap(TrapCode::BadCall);
+            return b.finish();
+        }
         let count = signature.params.len().max(signature.results.len()).max(1);
         let slot = b.slot(SlotData::new(8 * count as i32));
         let (cells, zero) = (b.slot_address(slot), b.i64(0));
@@ -173,7 +181,7 @@ impl<'m> Bridge<'m> {
         )?;
         // The interpreter reports a `noreturn` callee that returns, so the trampoline must survive one.
         let mut callee = callee.clone().nogc();
-        callee.noreturn = false;
+        (callee.noreturn, callee.blocking) = (false, false);
         let callee = shell.intern_signature(callee)?;
         let mut b = shell.build_function(id)?;
         let (address, cells) = (b.param(0), b.param(1));

@@ -7,6 +7,8 @@ mod probe;
 mod system;
 
 use std::cell::Cell;
+use std::collections::HashMap;
+use std::ffi::CString;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
@@ -22,7 +24,7 @@ use probe::Probe;
 use system::LastError;
 
 /// The bytes for the stack slots of all frames. Pages that are never touched cost nothing.
-const SLOT_MEMORY: usize = 64 << 20;
+const SLOT_MEMORY: usize = (32 << 20) * size_of::<usize>();
 
 /// Calls a function of `module` in the reference interpreter, and gives its results.
 ///
@@ -31,6 +33,9 @@ const SLOT_MEMORY: usize = 64 << 20;
 /// access and runaway recursion all come back as a [`Stop`]; inside a callback they unwind through C to do
 /// so. `exit_frame` is refused, since no stack walker can read interpreted frames: a host with a collector
 /// implements [`Host`] instead.
+///
+/// A `guest` function runs as the first process. The interpreter provides the runtime's services to the
+/// module's own functions, but not to compiled C.
 ///
 /// ```
 /// use springtail::ir::text::parse;
@@ -55,6 +60,8 @@ pub unsafe fn interpret(module: &Module, function: FuncId, args: &[Scalar]) -> R
         probe: Probe::new()?,
         last_error: LastError::default(),
         stack: start..start + SLOT_MEMORY as u64,
+        module,
+        names: HashMap::new(),
     };
     interpreter.call(&mut process, function, args)
 }
@@ -66,6 +73,9 @@ struct Process<'m> {
     probe: Probe,
     last_error: LastError,
     stack: Range<u64>,
+    module: &'m Module,
+    /// The names that traces have given out.
+    names: HashMap<FuncId, CString>,
 }
 
 /// Runs the function with this symbol index on the arguments in some cells, and leaves its results there.
@@ -117,6 +127,11 @@ impl Host for Process<'_> {
         Err(Error::new(
             "`exitframe` needs compiled code, because no stack walker can read interpreted frames",
         ))
+    }
+
+    fn function_name(&mut self, function: FuncId) -> Result<u64, Error> {
+        let own = || CString::new(self.module.name(function)).expect("a name holds no NUL");
+        Ok(self.names.entry(function).or_insert_with(own).as_ptr().expose_provenance() as u64)
     }
 
     fn is_accessible(&mut self, address: u64, size: u32, is_store: bool) -> bool {

@@ -10,6 +10,7 @@
 //!
 //! `run32` and `run64` hold for one word size. The values are literals of the text form, and an expected NaN
 //! matches any NaN. A trap must come from a line that ends in `; traps`. No run may depend on another's stores.
+//! A `guest` function runs as a first process, and its trap is an exception that nothing catches.
 //!
 //! Compiled code runs in a process of its own, since catching its traps takes a signal handler.
 
@@ -18,9 +19,10 @@ use std::sync::Mutex;
 use std::sync::mpsc::{Sender, channel};
 use std::{env, fs, process, ptr, thread};
 
+use springtail::guest::{self, Ending};
 use springtail::ir::interp::Stop;
 use springtail::ir::{Block, FuncId, Function, Module, Op, Scalar, TrapCode, Type, WordSize, text};
-use springtail::{Jit, OptLevel, Options};
+use springtail::{Error, Jit, OptLevel, Options};
 use springtail_testkit::tools::Platform;
 
 use crate::faults::{self, Fault};
@@ -173,8 +175,16 @@ impl File {
         match unsafe { springtail::interpret(module, run.function, &run.args) } {
             Ok(results) => Outcome::results(results),
             Err(Stop::Trap(code, error)) => self.trap(code, error.position().map(|position| position.line)),
+            Err(Stop::Threw(code, error)) => {
+                self.thrown(code, error.position().map(|position| position.line))
+            }
             Err(other) => Outcome::Failure(other.to_string()),
         }
+    }
+
+    fn thrown(&self, code: i64, line: Option<u32>) -> Outcome {
+        let other = || Outcome::Failure(format!("exception {code} at line {line:?}"));
+        TrapCode::from_exception_code(code).map_or_else(other, |code| self.trap(code, line))
     }
 
     /// Runs compiled code on a new thread, which never goes on after a fault.
@@ -186,19 +196,29 @@ impl File {
             faults::catch(on_fault);
             // SAFETY: as in `interpret`. The JIT's owner waits until this thread has finished with it.
             let results = unsafe { (*(address as *mut Jit)).invoke(function, &args) };
-            sender
-                .send(Ok(results.map_or_else(|error| Outcome::Failure(error.to_string()), Outcome::results)))
+            sender.send(Ok(results))
         };
         thread::Builder::new().stack_size(5 << 20).spawn(call).unwrap();
-        receiver.recv().unwrap().unwrap_or_else(|Fault { code, pc, .. }| match jit.trap_at(pc) {
-            Some(trap) => self.trap(trap.code, trap.position.map(|position| position.line)),
-            None => Outcome::Failure(format!("fault {code:#x} at {pc:#x}, which is not in the trap table")),
-        })
+        match receiver.recv().unwrap() {
+            Ok(Ok(results)) => Outcome::results(results),
+            Ok(Err(Error::Ended(Ending { outcome: guest::Outcome::Threw { code, .. }, trace, .. }))) => self
+                .thrown(code as i64, trace.frames().first().and_then(|frame| Some(frame.position()?.line))),
+            Ok(Err(error)) => Outcome::Failure(error.to_string()),
+            Err(Fault { code, pc, .. }) => match jit.trap_at(pc) {
+                Some(trap) => self.trap(trap.code, trap.position.map(|position| position.line)),
+                None => {
+                    Outcome::Failure(format!("fault {code:#x} at {pc:#x}, which is not in the trap table"))
+                }
+            },
+        }
     }
 }
 
+/// What a call gave, unless it faulted.
+type Report = Result<Result<Vec<Scalar>, Error>, Fault>;
+
 /// Where the running call's end is awaited.
-static REPORT: Mutex<Option<Sender<Result<Outcome, Fault>>>> = Mutex::new(None);
+static REPORT: Mutex<Option<Sender<Report>>> = Mutex::new(None);
 
 fn on_fault(fault: Fault) -> ! {
     // Generated code holds no lock, so its faults can be handled like any call.
@@ -243,6 +263,10 @@ fn the_jit_gives_the_expected_results() {
             println!("compiling {} at {mode}", file.name);
             let mut jit = compile(file.module.clone(), level, few_registers);
             failures += &file.failures(&mode, |run| file.invoke(&mut jit, run));
+            if file.source.contains("fn guest") {
+                jit.guest_config_mut().stress = true;
+                failures += &file.failures(&format!("{mode} under stress"), |run| file.invoke(&mut jit, run));
+            }
         }
     }
     assert!(failures.is_empty(), "\n{failures}");

@@ -380,7 +380,9 @@ impl<'m> Interpreter<'m> {
         address: u64,
     ) -> Result<(), Stop> {
         let [mut args, mut results] = [(); 2].map(|()| self.spare_scalars.pop().unwrap_or_default());
-        let types = caller.list(list).iter().filter_map(|&value| caller.ty(value));
+        // To native code, a `stackptr` is a `word`.
+        let native = |ty| if ty == Type::StackPtr { Type::Word } else { ty };
+        let types = caller.list(list).iter().filter_map(|&value| caller.ty(value)).map(native);
         args.extend(types.zip(&self.passing).map(|(ty, &bits)| self.scalar(ty, bits)));
         host.call(self, signature, address, &args, &mut results)?;
         if signature.noreturn && self.ask.is_none() {

@@ -99,7 +99,7 @@ pub(super) struct Process<'m> {
     /// A `word` and a `ref`: its arguments until it starts, and what it leaves once it has ended.
     pub pair: [u64; 2],
     pub stowed: Stowed<'m>,
-    /// What the call that suspended it is to give.
+    /// What the call that suspended it is to give, in place of what it returned.
     answer: Option<u64>,
     joiners: Vec<u64>,
     pub has_wake: bool,
@@ -195,8 +195,7 @@ impl<'m> Scheduler<'m> {
 
     pub fn wake(&mut self, name: u64) {
         match self.process(name).state {
-            State::Waiting(Wait::Wake) => self.release(name, None),
-            State::Waiting(Wait::WakeUntil(_)) => self.release(name, Some(1)),
+            State::Waiting(Wait::Wake | Wait::WakeUntil(_)) => self.release(name, None),
             _ => self.process(name).has_wake = true,
         }
     }
@@ -306,9 +305,9 @@ impl<'m> Interpreter<'m> {
         loop {
             self.running().answer = match exit {
                 Exit::Ended(ending) => return Ok(Some(ending)),
-                Exit::Suspended(wait @ (Wait::Wake | Wait::WakeUntil(_))) if self.running().has_wake => {
+                Exit::Suspended(Wait::Wake | Wait::WakeUntil(_)) if self.running().has_wake => {
                     self.running().has_wake = false;
-                    (wait != Wait::Wake).then_some(1)
+                    None
                 }
                 Exit::Suspended(wait) => match (wait, self.awaited_status(wait)) {
                     (Wait::End(_), Some(status)) => Some(status),

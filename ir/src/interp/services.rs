@@ -148,10 +148,12 @@ impl Interpreter<'_> {
             }
             Service::Myself => return Ok(myself),
             Service::Yield => self.suspend(Wait::Turn),
-            Service::Park => _ = self.park(Wait::Wake),
+            Service::Park => self.park(Wait::Wake),
             Service::ParkFor => {
                 let time = Duration::from_nanos((first as i64).max(0) as u64);
-                return Ok(self.park(Wait::WakeUntil(Instant::now().checked_add(time))).into());
+                self.park(Wait::WakeUntil(Instant::now().checked_add(time)));
+                // A timeout replaces this.
+                return Ok(1);
             }
             Service::Halt => self.request(Ask::Halt(first)),
             Service::Throw => self.request(Ask::Throw(Exception { code: first, value: second })),
@@ -206,14 +208,12 @@ impl Interpreter<'_> {
         }
     }
 
-    /// Says whether a wake had come first.
-    fn park(&mut self, wait: Wait) -> bool {
+    fn park(&mut self, wait: Wait) {
         let process = self.running();
         let was_woken = process.callbacks == 0 && std::mem::take(&mut process.has_wake);
         if !was_woken {
             self.suspend(wait);
         }
-        was_woken
     }
 
     /// The function at `address`, which a process or a callback is to start in.

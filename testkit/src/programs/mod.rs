@@ -5,8 +5,8 @@
 //! values in scope. So any part of a plan can be removed and the rest is still a valid program, which is
 //! how a failure shrinks.
 //!
-//! A program starts at `@main() -> i32`. It folds what it computes into `@sum`, writes `@memory`, and calls
-//! the [`IMPORTS`], which log their arguments and run a moving collector. All of that is its [`Outcome`].
+//! A program starts at a `c` `@main() -> i32`, or as a process at a `guest` `@main(0, null)`. It folds what it
+//! computes into `@sum`, writes `@memory`, and calls the [`IMPORTS`], which log their arguments and run a moving collector. All of that is its [`Outcome`].
 //! No address, no unset byte and no computed NaN's bits reach the outcome, so it depends on nothing but the
 //! word size. [`reference()`] finds it with the interpreter, in simulated memory.
 

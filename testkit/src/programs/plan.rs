@@ -263,8 +263,8 @@ impl Plan {
         }
         let main = &mut functions[0];
         let conv = if has_guests { CallConv::Guest } else { CallConv::C };
-        (main.conv, main.nogc, main.preserve_all, main.is_entry) = (conv, false, false, false);
-        main.params.clear();
+        (main.conv, main.nogc, main.preserve_all, main.is_entry) = (conv, false, false, has_guests);
+        main.params = if has_guests { ENTRY_PLACES.to_vec() } else { Vec::new() };
         main.blocks[0].steps.extend(calls);
 
         let may_end_early = drawing.random.chance(8);

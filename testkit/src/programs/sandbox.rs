@@ -93,7 +93,9 @@ impl<'m> Sandbox<'m> {
             interpreter.interrupt();
         }
         let main = self.module.lookup_function("main").ok_or_else(|| Error::new("there is no @main"))?;
-        let end = match interpreter.call(self, main, &[]) {
+        let zeros: Vec<_> =
+            self.module.function_signature(main).params.iter().map(|&ty| Scalar::new(ty, 0)).collect();
+        let end = match interpreter.call(self, main, &zeros) {
             Ok(results) => End::Returned(results.first().map_or(0, |result| result.bits() as i32)),
             Err(Stop::Trap(code, _)) => End::Trapped(code),
             Err(Stop::Threw(code, _)) => End::Threw(code),

@@ -219,5 +219,5 @@ fn most_guest_programs_run_to_their_end_and_many_move_objects() {
             usize::from(sandbox.run_main().is_ok_and(|outcome| matches!(outcome.end, End::Returned(_))));
         moved += usize::from(sandbox.world().moves() > 0);
     }
-    assert!(returned >= 24 && moved >= 12, "{returned} returned, and {moved} moved objects");
+    assert!(returned >= 28 && moved >= 12, "{returned} returned, and {moved} moved objects");
 }

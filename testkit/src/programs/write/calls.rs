@@ -28,8 +28,15 @@ impl Writer<'_> {
     pub(super) fn call_any(&mut self) {
         let (callees, cost, rounds) = (self.callees, self.cost, self.rounds);
         if let Some(index) = self.choose_callee(|index| cost + callees[index].cost * rounds < BUDGET) {
-            self.call(index);
+            self.call_from_here(|w| w.call(index));
         }
+    }
+
+    /// An exception that leaves `@main` would end the test early, so there a call gets a handler.
+    fn call_from_here(&mut self, call: impl FnOnce(&mut Self)) {
+        let is_exposed =
+            self.is_guest() && self.index == 0 && self.handler.is_none() && !self.plan.may_end_early;
+        if is_exposed && self.random.chance(90) { self.attempt(call) } else { call(self) }
     }
 
     pub(super) fn call_to(&mut self, seed: u64) {
@@ -39,7 +46,7 @@ impl Writer<'_> {
         };
         let call =
             |w: &mut Self| if w.plan.functions[index].is_entry { w.start(index) } else { w.call(index) };
-        if self.is_guest() && self.random.chance(90) { self.attempt(call) } else { call(self) }
+        self.call_from_here(call);
     }
 
     fn call(&mut self, index: usize) {

@@ -1,6 +1,6 @@
 //! A function's blocks and the edges between them.
 
-use springtail_ir::{Block, SlotData, Type, TypeSet, Value};
+use springtail_ir::{Block, ConvertOp, SlotData, Type, TypeSet, Value};
 
 use super::{Known, Writer, types};
 use crate::programs::plan::{Action, BlockPlan, Exit, Kind, Place};
@@ -164,7 +164,7 @@ impl Writer<'_> {
         if let Some(sum) = self.publish_checksum()
             && self.index == 0
         {
-            results[0] = sum;
+            results[0] = if self.is_guest() { self.b.convert(ConvertOp::Zext, Type::Word, sum) } else { sum };
         }
         self.b.ret(&results);
     }

@@ -127,8 +127,8 @@ impl Plan {
         let function = &self.functions[index];
         let list = &self.result_lists[function.result_list];
         match function.conv {
-            _ if index == 0 => &[Place { id: 0, kind: Kind::Number(Type::I32) }],
             _ if function.is_entry => ENTRY_PLACES,
+            _ if index == 0 => &[Place { id: 0, kind: Kind::Number(Type::I32) }],
             CallConv::C | CallConv::Stdcall => &list[..list.len().min(1)],
             CallConv::Tail | CallConv::Guest => list,
         }

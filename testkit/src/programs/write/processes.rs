@@ -39,7 +39,7 @@ impl Writer<'_> {
     /// Lets other processes run. In a native function that happens once it has returned its results.
     pub(super) fn give_way(&mut self) {
         match self.random.below(8) {
-            0 => {
+            0 if self.is_guest() => {
                 let no_time = self.b.i64(0);
                 let was_woken = self.service(Service::ParkFor, &[no_time])[0];
                 self.define_number(was_woken);
@@ -62,7 +62,8 @@ impl Writer<'_> {
         if self.index == 0 && !self.may_throw() {
             return;
         }
-        if self.random.chance(50) && self.has_counted_polls() {
+        // The throw may come anywhere, `@main` included.
+        if self.random.chance(if self.handler.is_some() { 50 } else { 10 }) && self.has_counted_polls() {
             let (callee, polls) =
                 (self.import("throw_after"), self.b.i32(self.random.pick(&[1, 1, 2, 3, 6])));
             self.b.call(callee, &[polls]);
@@ -71,7 +72,7 @@ impl Writer<'_> {
         let condition = self.condition();
         let ask = |w: &mut Self| {
             let (code, value) = (w.number(Type::Word), w.operand(Kind::Reference));
-            if w.random.chance(30) && (w.function.is_entry || w.plan.may_end_early) {
+            if w.random.chance(30) && (w.function.is_entry && w.index > 0 || w.plan.may_end_early) {
                 w.service(Service::Halt, &[code])
             } else {
                 w.service(Service::Throw, &[code, value])
