@@ -8,7 +8,7 @@ use crate::side::Side;
 
 const COLUMNS: usize = 2;
 const PANEL_WIDTH: f64 = 440.0;
-const LABEL_WIDTH: f64 = 90.0;
+const LABEL_WIDTH: f64 = 100.0;
 const LONGEST_BAR: f64 = 290.0;
 const BAR_HEIGHT: f64 = 10.0;
 const GAP: f64 = 7.0;
