@@ -31,11 +31,11 @@ pub trait CResult: sealed::Results {}
 pub trait CFunction: sealed::Function + Copy {}
 
 macro_rules! values {
-    ($($(<$pointee:ident>)? ($rust:ty) => $($types:path)|*,)*) => {$(
+    ($($(<$pointee:ident>)? ($rust:ty) => $types:pat,)*) => {$(
         impl$(<$pointee>)? CValue for $rust {}
         impl$(<$pointee>)? sealed::Value for $rust {
             fn matches(ty: &CType) -> bool {
-                [$($types),*].iter().any(|other| *ty == CType::from(other.clone()))
+                matches!(*ty, $types)
             }
         }
     )*};
@@ -46,16 +46,16 @@ values! {
     (u8) => CType::U8,
     (i16) => CType::I16,
     (u16) => CType::U16,
-    (i32) => Type::I32,
-    (u32) => Type::I32,
-    (i64) => Type::I64,
-    (u64) => Type::I64,
-    (f32) => Type::F32,
-    (f64) => Type::F64,
-    (isize) => Type::Word | Type::Ref,
-    (usize) => Type::Word | Type::Ref,
-    <T> (*const T) => Type::Word | Type::Ref,
-    <T> (*mut T) => Type::Word | Type::Ref,
+    (i32) => CType::I32,
+    (u32) => CType::I32,
+    (i64) => CType::I64,
+    (u64) => CType::I64,
+    (f32) => CType::F32,
+    (f64) => CType::F64,
+    (isize) => CType::Value(Type::Word | Type::Ref),
+    (usize) => CType::Value(Type::Word | Type::Ref),
+    <T> (*const T) => CType::Value(Type::Word | Type::Ref),
+    <T> (*mut T) => CType::Value(Type::Word | Type::Ref),
 }
 
 impl CResult for () {}
