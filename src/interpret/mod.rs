@@ -3,6 +3,7 @@
 //! The interpreter runs every instruction of the module. Only the border with C is compiled (`bridge.rs`).
 
 mod bridge;
+mod escape;
 mod probe;
 mod system;
 
@@ -10,7 +11,6 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ops::Range;
-use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -212,19 +212,18 @@ impl Host for Process<'_> {
             self.probe.forget();
             // SAFETY: a stub has a cell for each parameter and each result of its function.
             if let Err(stop) = unsafe { self.reenter(interpreter, symbol, cells) } {
-                panic::resume_unwind(Box::new(stop));
+                // SAFETY: C was called from `catch` below, and nothing since has left anything to drop.
+                unsafe { escape::throw(stop) }
             }
         };
         let outer = WAITING.replace(Some((bridge, (&raw mut reentry).cast())));
         // SAFETY: the trampoline fits the arguments and the cells, and the program vouches for the callee.
         let call = || unsafe { trampoline(callee, cells.as_mut_ptr()) };
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| last_error.around(call)));
+        let outcome = escape::catch(|| last_error.around(call));
         WAITING.set(outer);
         self.last_error = last_error;
         self.probe.forget();
-        if let Err(payload) = outcome {
-            return Err(*payload.downcast().unwrap_or_else(|other| panic::resume_unwind(other)));
-        }
+        outcome?;
         results.extend(signature.results.iter().zip(cells).map(|(&ty, bits)| from_cell(ty, bits)));
         Ok(())
     }

@@ -139,7 +139,8 @@ impl<'m> Sandbox<'m> {
                     format!("{digits}e{:+03},", exponent.parse::<i32>().expect("an exponent is a number"))
                 }
                 Type::F64 if float.is_nan() => {
-                    format!("{}nan,", if float.is_sign_negative() { "-" } else { "" })
+                    // MinGW's C library shows no sign.
+                    format!("{}nan,", if float.is_sign_negative() && cfg!(unix) { "-" } else { "" })
                 }
                 Type::F64 => format!("{float},"),
                 ty => format!("{:x},", arg.bits() & u64::MAX >> (64 - 8 * ty.bytes(self.word))),
