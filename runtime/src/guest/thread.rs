@@ -169,7 +169,7 @@ impl Thread {
         self.state.context.words()
     }
 
-    /// The reductions that the last slice left, which may be negative.
+    /// The reductions that the last slice left.
     pub fn reductions(&self) -> isize {
         self.state.context.reductions.get()
     }

@@ -30,11 +30,15 @@ impl Toolchain {
     }
 }
 
-/// It has a target folder of its own, since Cargo may hold the usual one while tests run.
+/// It has a target folder of its own, since it is optimised a little to spare the emulators.
 fn build(platform: Platform) -> Option<PathBuf> {
     let triple = platform.triple();
     let standard = run(Command::new("rustc").args(["--print", "target-libdir", "--target", &triple]));
-    Path::new(standard.trim()).is_dir().then_some(())?;
+    if !Path::new(standard.trim()).is_dir() {
+        // The script may have a toolchain that builds the standard library too.
+        let library = run(Command::new(format!("{ROOT}/scripts/cross")).args(["runtime", &triple]));
+        return library.lines().next().map(PathBuf::from);
+    }
     let folder =
         env::var_os("CARGO_TARGET_DIR").map_or(Path::new(ROOT).join("target"), PathBuf::from).join("guest");
     let mut cargo = Command::new("cargo");
