@@ -87,5 +87,7 @@ pub use target::{Arch, Target};
 /// # fn moved(object: usize) -> usize { object }
 /// ```
 pub mod stack {
-    pub use springtail_runtime::{ExitFrame, Frame, Frames, Position, springtail_find_table, walk};
+    pub use springtail_runtime::{
+        ExitFrame, Frame, Frames, Position, Source, Sources, springtail_find_table, walk,
+    };
 }

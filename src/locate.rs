@@ -13,6 +13,8 @@ use crate::stack::Position;
 pub struct Location<'a> {
     /// The name of the function.
     pub function: &'a str,
+    /// The name of the function that the code was written in: the same, or one that was inlined into it.
+    pub source_function: &'a str,
     /// The bytes from the function's start.
     pub offset: usize,
     /// The source position. Without [`Options::debug_info`](crate::Options::debug_info), only the first byte
@@ -25,10 +27,12 @@ pub struct Location<'a> {
 impl<'a> Location<'a> {
     pub(crate) fn in_table(table: FrameTable<'a>, address: usize) -> Option<Location<'a>> {
         let function = table.function_at(address)?;
+        let source = table.sources_at(address)?.next()?;
         Some(Location {
+            source_function: source.function,
             function: function.name,
             offset: address - function.address,
-            position: table.position_at(address),
+            position: source.position,
             trap: table.trap_at(address).and_then(|trap| TrapCode::from_number(trap.reason)),
         })
     }

@@ -37,6 +37,9 @@ pub struct Options {
     pub annotate: bool,
     /// A stress mode: allocate from as few registers as the target's instructions allow.
     pub few_registers: bool,
+    /// Verify each function again after every pass, to catch a fault of the compiler's. It is on by default
+    /// if this crate is built with debug assertions.
+    pub verify_passes: bool,
     /// The bytes of address space that a [`Jit`](crate::Jit) reserves for all its code and data, up to
     /// 2 GiB. By default that is 1 GiB on a 64-bit host and 64 MiB on a 32-bit one, or twice what is first
     /// finalised if that is more.
@@ -64,6 +67,7 @@ impl Default for Options {
             timings: false,
             annotate: false,
             few_registers: false,
+            verify_passes: cfg!(debug_assertions),
             jit_capacity: None,
             debug_info: false,
             gdb: false,
@@ -83,6 +87,7 @@ impl Options {
         options.timings = self.timings;
         options.annotate = self.annotate;
         options.few_registers = self.few_registers;
+        options.verify_passes = self.verify_passes;
         options.thread_access = match self.thread_model {
             _ if self.is_jit => ThreadAccess::Tables(springtail_runtime::thread_tables()),
             _ if system.is_windows() => ThreadAccess::ImageIndex,

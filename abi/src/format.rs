@@ -48,8 +48,8 @@ pub(crate) const FUNCTIONS: Array<5> = Array { field: 20 };
 pub(crate) const SAFEPOINTS: Array<3> = Array { field: 28 };
 /// Instruction, reason, position.
 pub(crate) const TRAPS: Array<3> = Array { field: 36 };
-/// Start, file, line, column.
-pub(crate) const LINES: Array<4> = Array { field: 44 };
+/// Start, position.
+pub(crate) const LINES: Array<2> = Array { field: 44 };
 
 /// Which stack a function's frame is on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -15,9 +15,11 @@ mod write;
 pub use format::{
     CODE_FIELD, FrameKind, GUEST_MAIN, GuestState, HEADER_SIZE, IMAGE_SECTION, MAGIC, NOTE_START, VERSION,
 };
-pub use read::{FrameTable, FunctionInfo, GuestSafepoint, Position, SafepointInfo, TrapInfo};
+pub use read::{
+    FrameTable, FunctionInfo, GuestSafepoint, Position, SafepointInfo, Source, Sources, TrapInfo,
+};
 pub use thread::{ThreadTables, ThreadWord};
-pub use write::{RootSet, TableBuilder};
+pub use write::{PositionLink, RootSet, TableBuilder};
 
 #[cfg(test)]
 mod tests {
@@ -30,15 +32,18 @@ mod tests {
         let mut table = TableBuilder::default();
         table.function("f", 0, 20, 32, FrameKind::Native);
         let roots = table.root_set(&[-8, 16], None);
-        table.safepoint(9, roots, Some(PLACE));
+        let (place, nowhere) = (table.position(Some(PLACE)), table.position(None));
+        table.safepoint(9, roots, place);
         let none = table.root_set(&[], None);
-        table.safepoint(14, none, None);
-        table.trap(18, 3, Some(PLACE));
-        table.line(12, None);
-        table.line(16, Some(Position { line: 9, ..PLACE }));
+        table.safepoint(14, none, nowhere);
+        let place = table.position(Some(PLACE));
+        table.trap(18, 3, place);
+        table.line(12, nowhere);
+        let inlined = table.inlined_position(Some(Position { line: 9, ..PLACE }), "g", Some(place));
+        table.line(16, inlined);
         table.function("four", 32, 8, 0, FrameKind::Native);
         let roots = table.root_set(&[-8, 16], None);
-        table.safepoint(40, roots, None);
+        table.safepoint(40, roots, nowhere);
         table.finish(40).unwrap()
     }
 
@@ -46,18 +51,20 @@ mod tests {
     #[test]
     fn the_bytes_are_those_of_the_documentation_and_equal_records_are_shared() {
         let text = |bytes: &[u8; 4]| i32::from_le_bytes(*bytes);
-        let expected: [&[i32]; 11] = [
-            &[text(b"SPFT"), 1, 256, 0, 40, 2, 136, 3, 176, 1, 212, 2, 224],
+        let expected: [&[i32]; 13] = [
+            &[text(b"SPFT"), 1, 276, 0, 40, 2, 172, 3, 212, 1, 248, 2, 260],
             &[1, text(b"f\0\0\0")],                // 52
             &[2, 0, 0, 0, -8, 16],                 // 60
             &[4, text(b"a.ml"), 0],                // 84
-            &[84, 7, 0],                           // 96
-            &[0, 0, 0, 0],                         // 108
-            &[4, text(b"four"), 0],                // 124
-            &[0, 20, 52, 32, 0, 32, 8, 124, 0, 0], // 136
-            &[9, 60, 96, 14, 108, 0, 40, 60, 0],   // 176
-            &[18, 3, 96],                          // 212
-            &[12, 0, 0, 0, 16, 84, 9, 0],          // 224
+            &[84, 7, 0, 0, 0],                     // 96
+            &[0, 0, 0, 0],                         // 116
+            &[1, text(b"g\0\0\0")],                // 132
+            &[84, 9, 0, 132, 96],                  // 140
+            &[4, text(b"four"), 0],                // 160
+            &[0, 20, 52, 32, 0, 32, 8, 160, 0, 0], // 172
+            &[9, 60, 96, 14, 116, 0, 40, 60, 0],   // 212
+            &[18, 3, 96],                          // 248
+            &[12, 0, 16, 140],                     // 260
         ];
         assert_eq!(example().as_chunks().0.iter().map(text).collect::<Vec<_>>(), expected.concat());
     }
@@ -76,8 +83,13 @@ mod tests {
         assert_eq!([9, 10, 14, 40].map(roots), [Some(vec![-8, 16]), None, Some(vec![]), Some(vec![-8, 16])]);
         assert_eq!(table.trap_at(code + 18), Some(TrapInfo { reason: 3, position: Some(PLACE) }));
         assert_eq!((table.trap_at(code + 19), table.function_at(code - 1)), (None, None));
-        let line = |offset| table.position_at(code + offset).map_or(0, |position| position.line);
+        let line = |offset| {
+            table.sources_at(code + offset).and_then(|mut it| it.next()?.position).map_or(0, |it| it.line)
+        };
         assert_eq!([7, 8, 12, 16, 18, 19, 20, 32].map(line), [0, 7, 0, 9, 7, 9, 0, 0]);
+        let names =
+            |offset| table.sources_at(code + offset).unwrap().map(|it| it.function).collect::<Vec<_>>();
+        assert_eq!([8, 16, 32].map(names), [vec!["f"], vec!["g", "f"], vec!["four"]]);
     }
 
     #[test]
@@ -95,7 +107,7 @@ mod tests {
         let mut table = TableBuilder::default();
         table.function("g", 0, 8, 24, FrameKind::Guest { pinned: 2 });
         let roots = table.root_set(&[-16, 9, -24], Some(state));
-        table.safepoint(5, roots, None);
+        table.safepoint(5, roots, PositionLink::default());
         let bytes = table.finish(8).unwrap();
         let fields: Vec<i32> = bytes.as_chunks().0.iter().map(|&field| i32::from_le_bytes(field)).collect();
         assert_eq!(fields[13..], [2, 1, 2, 4, -16, 9, -24, 24, 40, 7, 9, 16, 0, 8, 44, 24, 3, 5, 52, 0]);

@@ -25,6 +25,37 @@ impl fmt::Display for Position<'_> {
     }
 }
 
+/// A function as the source has it, and where in it the code is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Source<'a> {
+    /// The function's name in the module.
+    pub function: &'a str,
+    /// The position.
+    pub position: Option<Position<'a>>,
+}
+
+/// The functions that one frame stands for, innermost first: any that were inlined, and then its own.
+#[derive(Clone, Debug)]
+pub struct Sources<'a> {
+    table: FrameTable<'a>,
+    own: &'a str,
+    next: Option<u32>,
+}
+
+impl<'a> Iterator for Sources<'a> {
+    type Item = Source<'a>;
+
+    fn next(&mut self) -> Option<Source<'a>> {
+        let link = self.next.take()?;
+        let [_, _, _, function, call] = if link == 0 { [0; 5] } else { self.table.fields(link as usize)? };
+        // A call's record comes first, so even a corrupt table has an end.
+        self.next = (1..link).contains(&call).then_some(call);
+        let function = if function == 0 { self.own } else { self.table.string(function)? };
+        Some(Source { function, position: self.table.position(link) })
+    }
+}
+
 /// A function in a frame table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -185,16 +216,17 @@ impl<'a> FrameTable<'a> {
         Some(TrapInfo { reason, position: self.position(position) })
     }
 
-    /// Where the code at `address` comes from. A table with no lines knows that only for the first byte of
-    /// a trap, and for the last byte of a safepoint's call.
-    pub fn position_at(&self, address: usize) -> Option<Position<'a>> {
+    /// Where the code at `address` comes from. A table with no lines knows more than the function's name only
+    /// for the first byte of a trap, and for the last byte of a safepoint's call.
+    pub fn sources_at(&self, address: usize) -> Option<Sources<'a>> {
+        let function = self.function_at(address)?;
+        let trap = self.exactly(TRAPS, address).map(|[.., position]| position);
+        let call = || self.exactly(SAFEPOINTS, address.checked_add(1)?).map(|[.., position]| position);
         let line = || {
-            let function = self.offset_of(self.function_at(address)?.address)?;
-            let [start, file, line, column] = self.last_not_above(LINES, self.offset_of(address)?)?;
-            (start >= function && file != 0).then_some(Position { file: self.string(file)?, line, column })
+            let [start, position] = self.last_not_above(LINES, self.offset_of(address)?)?;
+            (start >= self.offset_of(function.address)?).then_some(position)
         };
-        let trap = self.trap_at(address).and_then(|trap| trap.position);
-        trap.or_else(line).or_else(|| self.safepoint_at(address.checked_add(1)?)?.position())
+        Some(Sources { table: *self, own: function.name, next: trap.or_else(call).or_else(line).or(Some(0)) })
     }
 
     fn offset_of(&self, address: usize) -> Option<u32> {
@@ -222,7 +254,7 @@ impl<'a> FrameTable<'a> {
             return None;
         }
         let [file, line, column] = self.fields(offset as usize)?;
-        Some(Position { file: self.string(file)?, line, column })
+        (file != 0).then_some(Position { file: self.string(file)?, line, column })
     }
 
     fn string(&self, offset: u32) -> Option<&'a str> {

@@ -9,6 +9,10 @@ use crate::format::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RootSet(u32);
 
+/// A position in the table being built. The default is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PositionLink(u32);
+
 /// Builds one frame table. The records of each kind must come in the order of their offsets.
 ///
 /// Equal root sets, positions and file names are stored once. The bytes depend only on the calls made.
@@ -19,10 +23,11 @@ pub struct TableBuilder<'a> {
     functions: Vec<[u32; 5]>,
     safepoints: Vec<[u32; 3]>,
     traps: Vec<[u32; 3]>,
-    lines: Vec<[u32; 4]>,
+    lines: Vec<[u32; 2]>,
     root_sets: HashMap<(&'a [i32], Option<GuestState>), u32>,
-    files: HashMap<&'a str, u32>,
-    positions: HashMap<[u32; 3], u32>,
+    /// The names of files and of inlined functions.
+    names: HashMap<&'a str, u32>,
+    positions: HashMap<[u32; 5], u32>,
 }
 
 impl Default for TableBuilder<'_> {
@@ -34,7 +39,7 @@ impl Default for TableBuilder<'_> {
             traps: Vec::new(),
             lines: Vec::new(),
             root_sets: HashMap::new(),
-            files: HashMap::new(),
+            names: HashMap::new(),
             positions: HashMap::new(),
         }
     }
@@ -63,31 +68,46 @@ impl<'a> TableBuilder<'a> {
     }
 
     /// Adds the safepoint whose call returns to the code offset `offset`.
-    pub fn safepoint(&mut self, offset: u32, roots: RootSet, position: Option<Position<'a>>) {
-        let position = self.position(position);
-        self.safepoints.push([offset, roots.0, position]);
+    pub fn safepoint(&mut self, offset: u32, roots: RootSet, position: PositionLink) {
+        self.safepoints.push([offset, roots.0, position.0]);
     }
 
     /// Adds the trap of the instruction at the code offset `offset`.
-    pub fn trap(&mut self, offset: u32, reason: u32, position: Option<Position<'a>>) {
-        let position = self.position(position);
-        self.traps.push([offset, reason, position]);
+    pub fn trap(&mut self, offset: u32, reason: u32, position: PositionLink) {
+        self.traps.push([offset, reason, position.0]);
     }
 
     /// Says where the code comes from, from the code offset `start` up to the next line or function.
-    pub fn line(&mut self, start: u32, position: Option<Position<'a>>) {
-        let [file, line, column] = position.map_or([0; 3], |position| self.position_fields(position));
-        self.lines.push([start, file, line, column]);
+    pub fn line(&mut self, start: u32, position: PositionLink) {
+        self.lines.push([start, position.0]);
     }
 
-    fn position_fields(&mut self, Position { file, line, column }: Position<'a>) -> [u32; 3] {
-        [*self.files.entry(file).or_insert_with(|| push_string(&mut self.bytes, file)), line, column]
+    /// A position in a function's own code.
+    pub fn position(&mut self, position: Option<Position<'a>>) -> PositionLink {
+        position.map_or(PositionLink(0), |_| self.record(position, 0, 0))
     }
 
-    fn position(&mut self, position: Option<Position<'a>>) -> u32 {
-        let Some(position) = position else { return 0 };
-        let fields = self.position_fields(position);
-        *self.positions.entry(fields).or_insert_with(|| push_fields(&mut self.bytes, fields))
+    /// A position in the code of `function`, which was inlined at the position `call`. With no `call`, it has
+    /// taken the place of the whole frame.
+    pub fn inlined_position(
+        &mut self,
+        position: Option<Position<'a>>,
+        function: &'a str,
+        call: Option<PositionLink>,
+    ) -> PositionLink {
+        let call = call.map_or(0, |call| if call.0 == 0 { self.record(None, 0, 0).0 } else { call.0 });
+        let function = self.name(function);
+        self.record(position, function, call)
+    }
+
+    fn name(&mut self, name: &'a str) -> u32 {
+        *self.names.entry(name).or_insert_with(|| push_string(&mut self.bytes, name))
+    }
+
+    fn record(&mut self, position: Option<Position<'a>>, function: u32, call: u32) -> PositionLink {
+        let [file, line, column] = position.map_or([0; 3], |it| [self.name(it.file), it.line, it.column]);
+        let fields = [file, line, column, function, call];
+        PositionLink(*self.positions.entry(fields).or_insert_with(|| push_fields(&mut self.bytes, fields)))
     }
 
     /// The table of `code_size` bytes of code, with zero in its [`CODE_FIELD`]. It is `None` if the table

@@ -47,6 +47,8 @@ pub struct Cfg {
     /// The reachable blocks.
     pub order: Vec<Block>,
     pub has_loops: bool,
+    /// Whether some loop can be entered other than by its header.
+    pub is_irreducible: bool,
     blocks: Vec<BlockInfo>,
     predecessors: Groups<Edge>,
     /// The blocks that they leave, in the same order.
@@ -118,7 +120,7 @@ impl Cfg {
     /// A depth-first search, which finds the reachable blocks and the headers.
     fn search(&mut self, function: &Function) {
         let mut clock = 1;
-        self.has_loops = false;
+        (self.has_loops, self.is_irreducible) = (false, false);
         self.blocks[0].entered = clock;
         self.search.push((Block::ENTRY, function.successors(Block::ENTRY)));
         while let Some((block, edges)) = self.search.last_mut() {
@@ -182,7 +184,9 @@ impl Cfg {
             while let Some(member) = self.worklist.pop() {
                 for index in self.predecessors.range(member.index()) {
                     let source = self.find_outermost(self.sources[index]);
-                    if source != header && self.descends(source, header) {
+                    if !self.descends(source, header) {
+                        self.is_irreducible |= member != header;
+                    } else if source != header {
                         self.outermost[source.index()] = header;
                         self.blocks[source.index()].parent = Some(header);
                         self.worklist.push(source);

@@ -13,7 +13,9 @@ mod frame;
 mod legalise;
 mod liveness;
 mod machine;
+mod optimise;
 mod origins;
+mod passes;
 mod pipeline;
 mod product;
 mod select;
@@ -23,10 +25,11 @@ pub use c_abi::{CAbi, Passing, Pieces, Purpose, ResultAddress, Shortage};
 pub use emit::{CaseTest, Code, Emit, GuestStep, Label, Operands, Place, Source, Spans};
 pub use frame::Frame;
 pub use machine::{Convention, GuestRegisters, Machine, Reg, RegClass, RegSet, Rep, System};
-pub use pipeline::{Compiler, PASSES};
+pub use passes::PASSES;
+pub use pipeline::Compiler;
 pub use product::{
-    Compile, CompiledFunction, LibraryCall, OptLevel, Options, Phase, Relocation, RelocationKind,
-    RelocationTarget, Safepoint, SourceMark, Timings, TrapSite, UnwindOp, UnwindStep,
+    Compile, CompiledFunction, InlinedCall, LibraryCall, OptLevel, Options, Phase, Relocation,
+    RelocationKind, RelocationTarget, Safepoint, SourceMark, Timings, TrapSite, UnwindOp, UnwindStep,
 };
 pub use select::{CallSite, Operand, Select, Selector, SymbolRef};
 pub use thread::{ThreadAccess, ThreadField};

@@ -1,67 +1,24 @@
 //! The pipeline.
 
-use std::borrow::Cow;
 use std::time::Instant;
 
-use springtail_ir::{CallConv, Error, Function, Polls, Value, Verified, WordSize};
+use springtail_ir::{CallConv, Error, Function, Verified};
 
 use crate::allocate::{self, Allocator};
 use crate::cfg::Cfg;
 use crate::emit::{self, Emitter};
-use crate::legalise::Legaliser;
 use crate::liveness::Liveness;
-use crate::origins::Origins;
+use crate::origins::Source;
+use crate::passes::{PASSES, Passes};
 use crate::select::{Selected, Selector};
 use crate::{Compile, CompiledFunction, Emit, Options, Phase, Timings};
-
-/// The steps that give IR, in order. [`Compile::after_pass`] takes these names.
-pub const PASSES: &[&str] = &["verify", "polls", "legalise"];
-
-/// The passes from IR to IR.
-#[derive(Default)]
-struct Rewrites {
-    polls: Polls,
-    legaliser: Legaliser,
-}
-
-impl Rewrites {
-    /// Runs the [`PASSES`] up to `last`.
-    fn run<'a>(
-        &mut self,
-        input: Verified<'a>,
-        word: WordSize,
-        last: &str,
-    ) -> Result<(Cow<'a, Function>, Origins), Error> {
-        let Rewrites { polls, legaliser } = self;
-        let (module, id) = (input.module(), input.id());
-        let refuse = |error: Error| Error::new(error.message()).in_symbol(module.name(id));
-        let (mut function, mut origins) = (Cow::Borrowed(input.function()), Origins::default());
-        for &pass in PASSES {
-            match pass {
-                "polls" if module.function_signature(id).conv == CallConv::Guest => {
-                    let new = polls.run(&function).map_err(refuse)?;
-                    origins.follow(&mut function, new, |inst| polls.origin(inst));
-                }
-                "legalise" => {
-                    let new = legaliser.run(&function, word).map_err(refuse)?;
-                    origins.follow(&mut function, new, |inst| legaliser.origin(inst));
-                }
-                _ => {}
-            }
-            if pass == last {
-                break;
-            }
-        }
-        Ok((function, origins))
-    }
-}
 
 /// The compiler for the target `T`.
 pub struct Compiler<T: Emit> {
     target: T,
     options: Options,
     timings: Timings,
-    rewrites: Rewrites,
+    passes: Passes,
     cfg: Cfg,
     selected: Selected<T::Form>,
     liveness: Liveness,
@@ -76,7 +33,7 @@ impl<T: Emit> Compiler<T> {
             target,
             options,
             timings: Timings::default(),
-            rewrites: Rewrites::default(),
+            passes: Passes::default(),
             cfg: Cfg::default(),
             selected: Selected::default(),
             liveness: Liveness::default(),
@@ -88,8 +45,7 @@ impl<T: Emit> Compiler<T> {
 
 impl<T: Emit> Compile for Compiler<T> {
     fn compile(&mut self, input: Verified<'_>, out: &mut CompiledFunction) -> Result<(), Error> {
-        let Compiler { target, options, timings, rewrites, cfg, selected, liveness, allocator, emitter } =
-            self;
+        let Compiler { target, options, timings, passes, cfg, selected, liveness, allocator, emitter } = self;
         let (module, machine) = (input.module(), target.machine());
         let signature = module.function_signature(input.id());
         let conv = signature.conv;
@@ -104,13 +60,8 @@ impl<T: Emit> Compile for Compiler<T> {
             }
         };
 
-        let (function, origins) = rewrites.run(input, machine.word, PASSES[PASSES.len() - 1])?;
+        let (function, origins) = passes.run(input, machine.word, options, None, &mut end_of)?;
         let function = &*function;
-        let origin = |inst: Value| {
-            let inst = origins.of(inst).inst;
-            (inst, input.function().position(inst))
-        };
-        end_of(Phase::Legalise);
 
         cfg.compute(module, function);
         end_of(Phase::Analyse);
@@ -133,8 +84,8 @@ impl<T: Emit> Compile for Compiler<T> {
             cfg,
             selected,
             allocation: &allocator.allocation,
-            origin: &origin,
-            has_positions: input.function().has_positions(),
+            source: Source { module, function: input.function(), origins: &origins },
+            has_positions: input.function().has_positions() || !origins.inlined.is_empty(),
             annotate: options.annotate,
         };
         emitter.run(target, &context, out).map_err(refuse)?;
@@ -146,7 +97,8 @@ impl<T: Emit> Compile for Compiler<T> {
         if !PASSES.contains(&pass) {
             return Err(Error::new(format!("there is no pass `{pass}`; there are {}", PASSES.join(", "))));
         }
-        Ok(self.rewrites.run(input, self.target.machine().word, pass)?.0.into_owned())
+        let word = self.target.machine().word;
+        Ok(self.passes.run(input, word, &self.options, Some(pass), &mut |_| {})?.0.into_owned())
     }
 
     fn timings(&self) -> &Timings {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use springtail_abi::{FrameKind, GuestState};
-use springtail_ir::{Error, Function, SourcePos, Symbol, TrapCode, Value, Verified};
+use springtail_ir::{Error, FuncId, Function, SourcePos, Symbol, TrapCode, Value, Verified};
 
 /// A compiler for one target. It keeps its scratch memory from one function to the next.
 pub trait Compile: Send {
@@ -42,6 +42,8 @@ pub struct Options {
     pub annotate: bool,
     /// A stress mode: allocate from as few registers as the target's instructions allow.
     pub few_registers: bool,
+    /// Verify the function again after each pass.
+    pub verify_passes: bool,
     /// How to find thread-local data. It must suit the target's system.
     pub thread_access: crate::ThreadAccess,
 }
@@ -50,6 +52,8 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Phase {
+    /// Polls, and the optimiser.
+    Optimise,
     /// Rewriting what the target cannot do directly.
     Legalise,
     /// Block order, loops and frequencies.
@@ -66,10 +70,10 @@ pub enum Phase {
 
 /// The time spent in each phase.
 #[derive(Clone, Debug, Default)]
-pub struct Timings([Duration; 6]);
+pub struct Timings([Duration; 7]);
 
 impl Timings {
-    const NAMES: [&str; 6] = ["legalise", "analyse", "select", "liveness", "allocate", "emit"];
+    const NAMES: [&str; 7] = ["optimise", "legalise", "analyse", "select", "liveness", "allocate", "emit"];
 
     /// Adds to the time of a phase.
     pub fn add(&mut self, phase: Phase, time: Duration) {
@@ -106,6 +110,9 @@ pub struct CompiledFunction {
     pub traps: Vec<TrapSite>,
     /// Which IR instruction each stretch of code comes from.
     pub marks: Vec<SourceMark>,
+    /// The calls that were inlined. A field called `inlined` counts these from 1, and is 0 in the function's
+    /// own code. A call comes before those that are inlined into its callee.
+    pub inlined: Vec<InlinedCall>,
 }
 
 impl CompiledFunction {
@@ -248,6 +255,8 @@ pub struct Safepoint {
     pub guest: Option<GuestState>,
     /// The call's source position.
     pub position: Option<SourcePos>,
+    /// The inlined call that it is in.
+    pub inlined: u32,
 }
 
 /// An instruction that traps or may fault.
@@ -259,6 +268,8 @@ pub struct TrapSite {
     pub code: TrapCode,
     /// The source position.
     pub position: Option<SourcePos>,
+    /// The inlined call that it is in.
+    pub inlined: u32,
 }
 
 /// The start of the code for one IR instruction.
@@ -266,8 +277,23 @@ pub struct TrapSite {
 pub struct SourceMark {
     /// Where the code starts.
     pub offset: u32,
-    /// The instruction, in the function that was given to the compiler.
+    /// The instruction, in the function that was given to the compiler. For inlined code that is the call.
     pub inst: Value,
     /// Its source position.
     pub position: Option<SourcePos>,
+    /// The inlined call that it is in.
+    pub inlined: u32,
+}
+
+/// A call whose callee's code is part of the function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InlinedCall {
+    /// The callee.
+    pub callee: FuncId,
+    /// The call's source position.
+    pub position: Option<SourcePos>,
+    /// The inlined call that it is in.
+    pub inlined: u32,
+    /// Whether it is a tail call, so that a trace leaves out all the callers in this frame.
+    pub is_tail: bool,
 }

@@ -112,13 +112,17 @@ ref gc_call(struct record *exit, ref (*function)(ref), ref argument) {
     return result;
 }
 
+/* One frame stands for several functions if some were inlined. */
 static void print_frame(struct frame frame) {
-    printf("  in %s", string_at(frame.table, function_at(frame.table, frame.return_address - 1)->name));
-    if (frame.safepoint->position) {
-        const struct position *position = follow(frame.table, frame.safepoint->position);
-        printf(" at %s:%u", string_at(frame.table, position->file), position->line);
-    }
-    putchar('\n');
+    static const struct position nowhere;
+    uint32_t own = function_at(frame.table, frame.return_address - 1)->name, link = frame.safepoint->position;
+    do {
+        const struct position *position = link ? follow(frame.table, link) : &nowhere;
+        printf("  in %s", string_at(frame.table, position->function ? position->function : own));
+        if (position->file) printf(" at %s:%u", string_at(frame.table, position->file), position->line);
+        putchar('\n');
+        link = position->call;
+    } while (link);
 }
 
 /* Collects, and prints the generated frames. */

@@ -22,7 +22,7 @@ struct table {
 struct function { uint32_t start, size, name, frame_size, frame_kind; };
 struct safepoint { uint32_t return_offset, roots, position; };
 struct root_set { uint32_t ref_count, stackptr_count, ref_registers, stackptr_registers; int32_t offsets[]; };
-struct position { uint32_t file, line, column; };
+struct position { uint32_t file, line, column, function, call; };
 struct string { uint32_t length; char text[]; };
 
 static inline const void *follow(const struct table *table, uint32_t link) {

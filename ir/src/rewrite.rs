@@ -92,13 +92,7 @@ impl<'a> Rewriter<'a> {
         for slot in old.slots() {
             rewriter.slot(slot.clone());
         }
-        rewriter.state.draft.set_own_position(old.own_position());
-        if old.is_noinline() {
-            rewriter.state.draft.set_noinline();
-        }
-        if old.is_nopoll() {
-            rewriter.state.draft.set_nopoll();
-        }
+        rewriter.state.draft.copy_marks(old);
         rewriter
     }
 
@@ -319,6 +313,11 @@ impl<'a> Rewriter<'a> {
         let (owner, results) = self.state.draft.push_with_results(inst, types);
         std::iter::once(owner).chain(results.iter().skip(1)).for_each(|new| self.record(new));
         results
+    }
+
+    /// The function being written, for a pass that uses variables.
+    pub fn draft(&mut self) -> &mut Draft {
+        &mut self.state.draft
     }
 
     /// Adds a slot. The old ones keep their numbers.

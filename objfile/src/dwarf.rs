@@ -1,4 +1,5 @@
-//! Debug information: one DWARF 4 unit, with an entry and a line sequence for each function.
+//! Debug information: one DWARF 4 unit, with an entry and a line sequence for each function, and an
+//! entry for each call that was inlined.
 //!
 //! Every address counts from its own function, so a linker may drop or reorder functions. No folder is
 //! recorded, so the bytes are the same wherever they are made.
@@ -62,7 +63,7 @@ impl Lines<'_> {
         let body = function.code.marks.first().map(|mark| mark.offset);
         let mut file = self.file(home.file);
         self.program.begin_sequence(Some(start));
-        for (offset, position) in text.lines(function) {
+        for (offset, position, _) in text.lines(function) {
             file = position.map_or(file, |position| self.file(position.file));
             let row = self.program.row();
             // Line 0 says that the code comes from no line.
@@ -90,13 +91,13 @@ impl Text<'_> {
         let mut lines = Lines { program, paths, files: HashMap::new() };
 
         let mut dwarf = DwarfUnit::new(encoding);
-        let (root, mut ranges) = (dwarf.unit.root(), Vec::new());
+        let (root, mut ranges, mut callees) = (dwarf.unit.root(), Vec::new(), HashMap::new());
         for (index, function) in self.functions().iter().enumerate() {
             let start = Address::Symbol { symbol: index, addend: 0 };
             let (declaration, size) = (self.module.declaration(function.id), function.code.code_size.into());
             ranges.push(Range::StartLength { begin: start, length: size });
-            let entry = dwarf.unit.add(root, gimli::DW_TAG_subprogram);
-            let entry = dwarf.unit.get_mut(entry);
+            let id = dwarf.unit.add(root, gimli::DW_TAG_subprogram);
+            let entry = dwarf.unit.get_mut(id);
             entry.set(gimli::DW_AT_name, AttributeValue::String(declaration.name.clone().into()));
             entry.set(gimli::DW_AT_low_pc, AttributeValue::Address(start));
             entry.set(gimli::DW_AT_high_pc, AttributeValue::Udata(size));
@@ -108,6 +109,7 @@ impl Text<'_> {
                 entry.set(gimli::DW_AT_decl_line, AttributeValue::Udata(position.line.into()));
                 lines.add(self, function, start, position);
             }
+            self.add_inlined_calls(&mut dwarf.unit, &mut lines, &mut callees, index, id);
         }
 
         dwarf.unit.line_program = lines.program;
@@ -121,6 +123,55 @@ impl Text<'_> {
         unit.set(gimli::DW_AT_low_pc, AttributeValue::Address(Address::Constant(0)));
         unit.set(gimli::DW_AT_ranges, AttributeValue::RangeListRef(ranges));
         encode(dwarf).map_err(|error| Error::new(format!("the debug information cannot be encoded: {error}")))
+    }
+
+    /// Puts an entry under `parent` for each call inlined into the function with this index, if it has code.
+    /// `callees` has the entry that names each callee.
+    fn add_inlined_calls(
+        &self,
+        unit: &mut write::Unit,
+        lines: &mut Lines<'_>,
+        callees: &mut HashMap<ir::FuncId, write::UnitEntryId>,
+        index: usize,
+        parent: write::UnitEntryId,
+    ) {
+        let code = self.functions()[index].code;
+        let mut spans: Vec<Vec<(u32, u32)>> = vec![Vec::new(); code.inlined.len()];
+        let ends = code.marks.iter().skip(1).map(|mark| mark.offset).chain([code.code_size]);
+        for (mark, end) in code.marks.iter().zip(ends).filter(|(mark, end)| mark.offset < *end) {
+            let mut inlined = mark.inlined as usize;
+            while let Some(call) = inlined.checked_sub(1) {
+                match spans[call].last_mut() {
+                    Some(last) if last.1 == mark.offset => last.1 = end,
+                    _ => spans[call].push((mark.offset, end)),
+                }
+                inlined = code.inlined[call].inlined as usize;
+            }
+        }
+        let mut entries = vec![parent; code.inlined.len() + 1];
+        for ((call, spans), number) in code.inlined.iter().zip(spans).zip(1..).filter(|it| !it.0.1.is_empty())
+        {
+            let callee = *callees.entry(call.callee).or_insert_with(|| {
+                let id = unit.add(unit.root(), gimli::DW_TAG_subprogram);
+                unit.get_mut(id)
+                    .set(gimli::DW_AT_name, AttributeValue::String(self.module.name(call.callee).into()));
+                unit.get_mut(id).set(gimli::DW_AT_inline, AttributeValue::Inline(gimli::DW_INL_inlined));
+                id
+            });
+            let range = |(start, end): (u32, u32)| Range::StartLength {
+                begin: Address::Symbol { symbol: index, addend: start.into() },
+                length: (end - start).into(),
+            };
+            let ranges = unit.ranges.add(RangeList(spans.into_iter().map(range).collect()));
+            entries[number] = unit.add(entries[call.inlined as usize], gimli::DW_TAG_inlined_subroutine);
+            let entry = unit.get_mut(entries[number]);
+            entry.set(gimli::DW_AT_abstract_origin, AttributeValue::UnitRef(callee));
+            entry.set(gimli::DW_AT_ranges, AttributeValue::RangeListRef(ranges));
+            if let Some(position) = call.position {
+                entry.set(gimli::DW_AT_call_file, AttributeValue::FileIndex(Some(lines.file(position.file))));
+                entry.set(gimli::DW_AT_call_line, AttributeValue::Udata(position.line.into()));
+            }
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use springtail_abi::{GUEST_MAIN, Position, TableBuilder};
+use springtail_abi::{GUEST_MAIN, Position, PositionLink, TableBuilder};
 use springtail_codegen::{CompiledFunction, System};
 use springtail_ir::{Error, FuncId, Module, SourcePos};
 
@@ -112,39 +112,67 @@ impl<'a> Text<'a> {
         own.or_else(|| function.code.marks.iter().find_map(|mark| mark.position))
     }
 
-    /// Each offset in a function at which the source position changes, and that of its body even if it does
-    /// not. The prologue has the function's position, and so has a first instruction with none.
-    pub(crate) fn lines(&self, function: &Placed<'a>) -> impl Iterator<Item = (u32, Option<SourcePos>)> {
+    /// Each offset in a function at which the source position or the inlined call changes, and that of its body
+    /// even if they do not. The prologue has the function's position, and so has a first instruction with none.
+    pub(crate) fn lines(&self, function: &Placed<'a>) -> impl Iterator<Item = (u32, Option<SourcePos>, u32)> {
         let (home, marks) = (self.position_of(function), &function.code.marks);
-        let body = marks.first().map(|mark| (mark.offset, mark.position.or(home)));
-        let prologue = body.is_none_or(|(offset, _)| offset > 0).then_some((0, home));
-        let changes = marks.windows(2).filter(|pair| pair[0].position != pair[1].position);
-        prologue.into_iter().chain(body).chain(changes.map(|pair| (pair[1].offset, pair[1].position)))
+        let body = marks.first().map(|mark| (mark.offset, mark.position.or(home), mark.inlined));
+        let prologue = body.is_none_or(|(offset, ..)| offset > 0).then_some((0, home, 0));
+        let changes = marks
+            .array_windows()
+            .filter(|[old, new]| (old.position, old.inlined) != (new.position, new.inlined));
+        prologue
+            .into_iter()
+            .chain(body)
+            .chain(changes.map(|[_, new]| (new.offset, new.position, new.inlined)))
+    }
+
+    /// What traces call a function.
+    fn name(&self, id: FuncId) -> &'a str {
+        Some(self.module.name(id)).filter(|&name| name != GUEST_MAIN).unwrap_or("main")
+    }
+
+    /// Adds a position to the table, with the inlined calls that lead to it. They nest only a few deep.
+    fn link(
+        &self,
+        table: &mut TableBuilder<'a>,
+        code: &CompiledFunction,
+        at: Option<SourcePos>,
+        inlined: u32,
+    ) -> PositionLink {
+        let position = at.and_then(|SourcePos { file, line, column }| {
+            Some(Position { file: self.module.files().get(file.index())?, line, column })
+        });
+        let Some(call) = inlined.checked_sub(1).map(|index| code.inlined[index as usize]) else {
+            return table.position(position);
+        };
+        let outer = (!call.is_tail).then(|| self.link(table, code, call.position, call.inlined));
+        table.inlined_position(position, self.name(call.callee), outer)
     }
 
     /// The frame table, with zero in its [`CODE_FIELD`](springtail_abi::CODE_FIELD).
     pub fn frame_table(&self) -> Result<Vec<u8>, Error> {
-        let position = |position: Option<SourcePos>| {
-            let SourcePos { file, line, column } = position?;
-            Some(Position { file: self.module.files().get(file.index())?, line, column })
-        };
         let mut table = TableBuilder::default();
         for function @ &Placed { id, offset, code } in &self.functions {
-            let name = Some(self.module.name(id)).filter(|&name| name != GUEST_MAIN).unwrap_or("main");
-            table.function(name, offset, code.code_size, code.frame_size, code.frame_kind);
+            table.function(self.name(id), offset, code.code_size, code.frame_size, code.frame_kind);
             // Many safepoints may share one large set, which must not be read again for each.
             let mut sets = HashMap::new();
             for safepoint in &code.safepoints {
                 let roots = sets.entry((&safepoint.roots, safepoint.guest));
                 let roots =
                     *roots.or_insert_with(|| table.root_set(code.roots_of(safepoint), safepoint.guest));
-                table.safepoint(offset + safepoint.offset, roots, position(safepoint.position));
+                let position = self.link(&mut table, code, safepoint.position, safepoint.inlined);
+                table.safepoint(offset + safepoint.offset, roots, position);
             }
             for trap in &code.traps {
-                table.trap(offset + trap.offset, trap.code.number(), position(trap.position));
+                let position = self.link(&mut table, code, trap.position, trap.inlined);
+                table.trap(offset + trap.offset, trap.code.number(), position);
             }
             if self.has_debug_info {
-                self.lines(function).for_each(|(start, place)| table.line(offset + start, position(place)));
+                for (start, position, inlined) in self.lines(function) {
+                    let position = self.link(&mut table, code, position, inlined);
+                    table.line(offset + start, position);
+                }
             }
         }
         table.finish(self.size).ok_or_else(|| Error::new("the frame table passes the limit of 2 GiB"))

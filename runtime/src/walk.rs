@@ -13,7 +13,7 @@
 
 use std::marker::PhantomData;
 
-use springtail_abi::{FrameTable, FunctionInfo, Position, SafepointInfo};
+use springtail_abi::{FrameTable, FunctionInfo, Position, SafepointInfo, Sources};
 
 use crate::tables::Finder;
 
@@ -79,14 +79,19 @@ impl<'a> Frame<'a> {
         self.safepoint.refs().map(move |offset| unsafe { &mut *frame_pointer.offset(offset as isize).cast() })
     }
 
-    /// The name of the function.
+    /// The name of the function that makes the call in progress, which may have been inlined.
     pub fn function_name(&self) -> &'a str {
-        self.function().name
+        self.sources().next().map_or(self.function().name, |source| source.function)
     }
 
-    /// The source position of the call in progress.
+    /// The source position of that call.
     pub fn position(&self) -> Option<Position<'a>> {
         self.safepoint.position()
+    }
+
+    /// What a backtrace shows for this frame: that function, then each that it was inlined into.
+    pub fn sources(&self) -> Sources<'a> {
+        self.table.sources_at(self.return_address - 1).expect("a safepoint lies in a function")
     }
 
     /// Where the call in progress returns to.

@@ -239,6 +239,7 @@ mod tests {
             offset,
             inst: function.body(block).get(0).unwrap(),
             position: None,
+            inlined: 0,
         };
         let target = RelocationTarget::Symbol(id.into());
         let compiled = CompiledFunction {
@@ -248,9 +249,16 @@ mod tests {
             unwind: vec![UnwindStep { offset: start(1), op: unwind }],
             frame_size: 16,
             frame_kind: Default::default(),
-            safepoints: vec![Safepoint { offset: start(2), roots: 0..2, guest: None, position: None }],
+            safepoints: vec![Safepoint {
+                offset: start(2),
+                roots: 0..2,
+                guest: None,
+                position: None,
+                inlined: 0,
+            }],
             roots: vec![-16, -8],
-            traps: vec![TrapSite { offset: start(4), code: TrapCode::Overflow, position: None }],
+            traps: vec![TrapSite { offset: start(4), code: TrapCode::Overflow, position: None, inlined: 0 }],
+            inlined: Vec::new(),
             marks: function.blocks().iter().zip([start(1), start(4)]).map(mark).collect(),
         };
         Listing { module: &module, arch, id, compiled: &compiled }.to_string()

@@ -245,7 +245,7 @@ impl Jit {
     /// The trap of the instruction at `pc`, if this JIT has one there. It neither locks nor allocates, so
     /// a signal handler may call it.
     pub fn trap_at(&self, pc: usize) -> Option<Trap<'_>> {
-        let Location { function, position, trap, .. } = self.locate(pc)?;
+        let Location { source_function: function, position, trap, .. } = self.locate(pc)?;
         Some(Trap { code: trap?, function, position })
     }
 

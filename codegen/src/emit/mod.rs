@@ -10,13 +10,14 @@ mod switch;
 mod target;
 
 use springtail_abi::FrameKind;
-use springtail_ir::{Block, CallConv, Edge, Function, Module, SourcePos, Value};
+use springtail_ir::{Block, CallConv, Edge, Function, Module, Value};
 
 pub use code::{Code, Label, Spans};
 pub use target::{CaseTest, Emit, GuestStep, Operands, Place, Source};
 
 use crate::allocate::{Action, Allocation, Origin};
 use crate::cfg::Cfg;
+use crate::origins;
 use crate::select::{Constant, NodeKind, Selected};
 use crate::{CompiledFunction, Relocation, SourceMark, TrapSite, UnwindStep};
 use layout::{Layout, Piece};
@@ -33,8 +34,7 @@ pub(crate) struct Context<'a, Form> {
     pub cfg: &'a Cfg,
     pub selected: &'a Selected<Form>,
     pub allocation: &'a Allocation,
-    /// For an instruction of `function`, the one that it came from in what the user gave, and its position.
-    pub origin: &'a dyn Fn(Value) -> (Value, Option<SourcePos>),
+    pub source: origins::Source<'a>,
     pub has_positions: bool,
     pub annotate: bool,
 }
@@ -136,18 +136,20 @@ impl<S: Spans> Emitter<S> {
         out.unwind.extend(code.unwind.iter().map(|step| UnwindStep { offset: map(step.offset), ..*step }));
         let mut map = code.offset_mapper();
         out.traps.clear();
-        out.traps.extend(code.traps.iter().map(|&(offset, code, inst)| TrapSite {
-            offset: map(offset),
-            code,
-            position: context.has_positions.then(|| (context.origin)(inst).1).flatten(),
+        out.traps.extend(code.traps.iter().map(|&(offset, code, inst)| {
+            let (position, inlined) =
+                if context.has_positions { context.source.position(inst) } else { (None, 0) };
+            TrapSite { offset: map(offset), code, position, inlined }
         }));
         let mut map = code.offset_mapper();
         out.marks.clear();
         out.marks.extend(self.marks.iter().map(|&(offset, inst)| {
-            let (inst, position) = (context.origin)(inst);
-            SourceMark { offset: map(offset), inst, position }
+            let (position, inlined) = context.source.position(inst);
+            SourceMark { offset: map(offset), inst: context.source.inst(inst), position, inlined }
         }));
-        out.marks.dedup_by_key(|mark| mark.inst);
+        out.marks.dedup_by_key(|mark| (mark.inst, mark.position, mark.inlined));
+        out.inlined.clear();
+        out.inlined.extend(context.source.inlined_calls());
     }
 }
 

@@ -88,11 +88,13 @@ impl Safepoints {
             }
             let has_frame = frame.exists && !matches!(site, Site::Entry { .. });
             let frame_size = if has_frame { frame.size } else { least_frame };
+            let (position, inlined) = context.source.position(inst);
             out.safepoints.push(Safepoint {
                 offset: code.address(returned),
                 roots: roots.clone(),
                 guest: frame.is_guest.then_some(GuestState { stackptr_count, frame_size, ..state }),
-                position: (context.origin)(inst).1,
+                position,
+                inlined,
             });
         }
     }

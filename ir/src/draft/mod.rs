@@ -182,6 +182,11 @@ impl Draft {
         }
     }
 
+    /// Gives the function the position and the marks of the one that it is to replace.
+    pub fn copy_marks(&mut self, old: &Function) {
+        (self.own_position, self.noinline, self.nopoll) = (old.own_position, old.noinline, old.nopoll);
+    }
+
     /// Forbids inlining the function.
     pub fn set_noinline(&mut self) {
         self.noinline = true;

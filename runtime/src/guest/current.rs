@@ -46,14 +46,14 @@ impl State {
     }
 
     /// Shows `look` the return addresses of the last exception's trace, if it was captured.
-    pub fn with_trace<T>(&self, look: impl FnOnce(&[usize]) -> T) -> T {
+    pub fn with_trace<T>(&self, look: impl FnOnce(&[usize], usize) -> T) -> T {
         let record = self.record();
-        look(if self.context.has_trace.get() { &record.trace } else { &[] })
+        look(if self.context.has_trace.get() { &record.trace } else { &[] }, record.limits.trace_depth)
     }
 
     pub fn last_trace(&self) -> Trace {
         // SAFETY: whoever made the process vouched for its code.
-        self.with_trace(|addresses| unsafe { Trace::new(addresses.iter().copied()) })
+        self.with_trace(|addresses, depth| unsafe { Trace::new(addresses.iter().copied(), depth) })
     }
 }
 
@@ -198,9 +198,9 @@ impl Current {
     pub fn backtrace(&self, depth: usize) -> Trace {
         let (record, callers) = (self.0.synced_record(), self.0.callers.borrow());
         let fibers = [&record.fiber].into_iter().chain(callers.iter().rev().map(|caller| &caller.fiber));
-        let frames = fibers.flat_map(|fiber| fiber.frames()).take(depth);
+        let frames = fibers.flat_map(|fiber| fiber.frames());
         // SAFETY: code that a live frame returns to is loaded.
-        unsafe { Trace::new(frames.map(|frame| frame.return_address)) }
+        unsafe { Trace::new(frames.map(|frame| frame.return_address), depth) }
     }
 
     /// As [`Process::visit_roots`](super::Process::visit_roots), through any callbacks, and with a value that host

@@ -207,13 +207,16 @@ impl Process {
         let outcome = self.outcome()?;
         let trace: &[usize] = if let Outcome::Threw { .. } = outcome { &self.record().trace } else { &[] };
         // SAFETY: whoever made the process vouched for its code.
-        Some(Ending { outcome, trace: unsafe { Trace::new(trace.iter().copied()) } })
+        Some(Ending {
+            outcome,
+            trace: unsafe { Trace::new(trace.iter().copied(), self.record().limits.trace_depth) },
+        })
     }
 
     /// Its innermost frames, at most `depth` of them.
     pub fn backtrace(&self, depth: usize) -> Trace {
         // SAFETY: whoever made the process vouched for its code.
-        unsafe { Trace::new(self.record().fiber.frames().take(depth).map(|frame| frame.return_address)) }
+        unsafe { Trace::new(self.record().fiber.frames().map(|frame| frame.return_address), depth) }
     }
 
     /// Visits each place where it holds a live `ref`: in frames, registers and overflow arguments, and its argument,

@@ -9,7 +9,7 @@ use std::io::Write;
 use std::ptr;
 use std::time::Duration;
 
-use springtail_abi::{FunctionInfo, Position};
+use springtail_abi::Source;
 
 use super::callback::call_then;
 pub use super::program::{springtail_main, springtail_run};
@@ -76,12 +76,12 @@ fn result(name: Name) -> [usize; 2] {
 }
 
 /// Shows `look` the frames of the last trace.
-fn with_trace<T>(
-    look: impl FnOnce(&mut dyn Iterator<Item = (FunctionInfo<'_>, Option<Position<'_>>)>) -> T,
-) -> T {
+fn with_trace<T>(look: impl FnOnce(&mut dyn Iterator<Item = Source<'_>>) -> T) -> T {
     // SAFETY: whoever made the process vouched for its code.
     current(|current| {
-        current.0.with_trace(|addresses| look(&mut unsafe { places(addresses.iter().copied()) }))
+        current
+            .0
+            .with_trace(|addresses, depth| look(&mut unsafe { places(addresses.iter().copied(), depth) }))
     })
 }
 
@@ -206,12 +206,12 @@ services! {
 
     /// The function of one of them, from the innermost, or null. The string lasts as long as the code.
     fn springtail_trace_function(index: usize) -> *const c_char {
-        with_trace(|frames| frames.nth(index).map_or(ptr::null(), |(function, _)| function.name.as_ptr().cast()))
+        with_trace(|frames| frames.nth(index).map_or(ptr::null(), |source| source.function.as_ptr().cast()))
     }
 
     /// The line of one of them, or 0.
     fn springtail_trace_line(index: usize) -> u32 {
-        with_trace(|frames| frames.nth(index).and_then(|(_, position)| position).map_or(0, |position| position.line))
+        with_trace(|frames| frames.nth(index).and_then(|source| source.position).map_or(0, |position| position.line))
     }
 
     /// Prints that trace on standard error.

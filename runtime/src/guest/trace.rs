@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use springtail_abi::{FunctionInfo, Position};
+use springtail_abi::{Position, Source};
 
 use crate::tables::Finder;
 
@@ -17,35 +17,34 @@ pub struct TraceFrame {
     position: Option<(String, u32, u32)>,
 }
 
-/// The function and position of each return address. Those of Springtail's own trampolines are left out.
+/// The first `depth` functions that the return addresses stand for, inlined ones included, with their
+/// positions. Springtail's own trampolines are left out.
 ///
 /// # Safety
 ///
 /// The code must stay loaded while the results are used.
 pub(super) unsafe fn places<'a>(
     return_addresses: impl Iterator<Item = usize>,
-) -> impl Iterator<Item = (FunctionInfo<'a>, Option<Position<'a>>)> {
+    depth: usize,
+) -> impl Iterator<Item = Source<'a>> {
     let mut finder = Finder::default();
-    return_addresses.filter_map(move |address| {
-        // SAFETY: the caller vouches for the code.
-        let table = unsafe { finder.find(address - 1) }?;
-        let function =
-            table.function_at(address - 1).filter(|function| function.name != "springtail.invoke")?;
-        Some((function, table.safepoint_at(address)?.position()))
-    })
+    // SAFETY: the caller vouches for the code.
+    let frames = return_addresses
+        .filter_map(move |address| unsafe { finder.find(address - 1) }?.sources_at(address - 1));
+    frames.flatten().filter(|source| source.function != "springtail.invoke").take(depth)
 }
 
 impl Trace {
     /// # Safety
     ///
     /// The code must stay loaded during the call.
-    pub(super) unsafe fn new(return_addresses: impl Iterator<Item = usize>) -> Trace {
-        let own = |(function, position): (FunctionInfo<'_>, Option<Position<'_>>)| TraceFrame {
-            function: function.name.into(),
-            position: position.map(|Position { file, line, column }| (file.into(), line, column)),
+    pub(super) unsafe fn new(return_addresses: impl Iterator<Item = usize>, depth: usize) -> Trace {
+        let own = |source: Source<'_>| TraceFrame {
+            function: source.function.into(),
+            position: source.position.map(|Position { file, line, column }| (file.into(), line, column)),
         };
         // SAFETY: the caller vouches for the code, and the results are copied.
-        Trace(unsafe { places(return_addresses) }.map(own).collect())
+        Trace(unsafe { places(return_addresses, depth) }.map(own).collect())
     }
 
     /// The frames, innermost first.

@@ -49,8 +49,14 @@ fn it_stops_and_names_frames_in_linked_code() {
         let (object, program) = (toolchain.path("steps.o"), toolchain.path("steps"));
         for (flags, linker) in [(&[][..], Linker::Gnu), (&["--function-sections"], sifter)] {
             let Some(linker) = toolchain.use_linker(linker) else { continue };
-            let mut build =
-                crate::program::springtail(&["build", "-g", "steps.sir", "--target", &machine.triple()]);
+            let mut build = crate::program::springtail(&[
+                "build",
+                "-O0",
+                "-g",
+                "steps.sir",
+                "--target",
+                &machine.triple(),
+            ]);
             run(build.current_dir(project("tests/suite/debugging")).args(flags).arg("-o").arg(&object));
             run(toolchain.c().arg(linker).arg("-Wl,--gc-sections").arg(&object).arg("-o").arg(&program));
             debug(&gdb, machine, &program, &[]);

@@ -1,0 +1,77 @@
+//! The start of the pipeline: the passes from IR to IR.
+
+use std::borrow::Cow;
+
+use springtail_ir::{CallConv, Error, Function, Polls, Verified, Verifier, WordSize};
+
+use crate::legalise::Legaliser;
+use crate::optimise::{Optimiser, Plan, Promoter};
+use crate::origins::Origins;
+use crate::{OptLevel, Options, Phase};
+
+/// The steps that give IR, in order. [`Compile::after_pass`](crate::Compile::after_pass) takes these names.
+pub const PASSES: &[&str] =
+    &["verify", "polls", "promote", "simplify", "repromote", "resimplify", "legalise"];
+
+/// The passes, with their memory from one function to the next.
+#[derive(Debug, Default)]
+pub(crate) struct Passes {
+    polls: Polls,
+    promoter: Promoter,
+    optimiser: Optimiser,
+    legaliser: Legaliser,
+    verifier: Verifier,
+}
+
+impl Passes {
+    /// Runs all that apply, or those up to `last`.
+    pub fn run<'a>(
+        &mut self,
+        input: Verified<'a>,
+        word: WordSize,
+        options: &Options,
+        last: Option<&str>,
+        end_of: &mut impl FnMut(Phase),
+    ) -> Result<(Cow<'a, Function>, Origins), Error> {
+        let Passes { polls, promoter, optimiser, legaliser, verifier } = self;
+        let (module, id, optimises) = (input.module(), input.id(), options.level == OptLevel::O2);
+        let refuse = |error: Error| Error::new(error.message()).in_symbol(module.name(id));
+        let (mut function, mut origins) = (Cow::Borrowed(input.function()), Origins::default());
+        for &pass in PASSES {
+            // Inlining gives the optimiser more to do: slots whose address it passed, and choices to skip.
+            let is_due = !pass.starts_with("re") || !origins.inlined.is_empty();
+            match pass {
+                "polls" if module.function_signature(id).conv == CallConv::Guest => {
+                    let new = polls.run(&function).map_err(refuse)?;
+                    origins.follow(&mut function, new, |inst| polls.origin(inst));
+                }
+                "promote" | "repromote" if optimises && is_due => {
+                    let new = promoter.run(&function, word).map_err(refuse)?;
+                    origins.follow(&mut function, new, |inst| promoter.origin(inst));
+                }
+                "simplify" | "resimplify" if optimises && is_due => {
+                    let plan = Plan { is_thorough: true, inlines: pass == "simplify", forced: &[] };
+                    function = Cow::Owned(
+                        optimiser.run(module, id, &function, &mut origins, word, plan).map_err(refuse)?,
+                    );
+                }
+                "legalise" => {
+                    end_of(Phase::Optimise);
+                    let new = legaliser.run(&function, word).map_err(refuse)?;
+                    origins.follow(&mut function, new, |inst| legaliser.origin(inst));
+                    end_of(Phase::Legalise);
+                }
+                _ => {}
+            }
+            // Signatures keep their `i64`s, so legalised code does not verify.
+            if options.verify_passes && pass != "legalise" && matches!(function, Cow::Owned(_)) {
+                let blame = |error| Error::new(format!("the pass `{pass}` has made invalid code: {error}"));
+                verifier.verify_body(module, id, &function).map_err(blame)?;
+            }
+            if Some(pass) == last {
+                break;
+            }
+        }
+        Ok((function, origins))
+    }
+}
