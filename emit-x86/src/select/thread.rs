@@ -13,7 +13,7 @@ impl Patterns<'_, '_> {
         self.selector.note_thread_access(access);
         match access {
             ThreadAccess::Descriptor => {
-                // A resolver should keep every register. But when one of glibc's before 2.40 allocates a
+                // A resolver should keep every register. But when that of glibc 2.36 allocates a
                 // thread's block, it saves only those for integers.
                 let mut clobbers = self.target.machine.allocatable & RegClass::Float.registers();
                 if self.target.word == WordSize::Bits32 {
