@@ -110,7 +110,7 @@ mod tests {
         table.safepoint(5, roots, PositionLink::default());
         let bytes = table.finish(8).unwrap();
         let fields: Vec<i32> = bytes.as_chunks().0.iter().map(|&field| i32::from_le_bytes(field)).collect();
-        assert_eq!(fields[13..], [2, 1, 2, 4, -16, 9, -24, 24, 40, 7, 9, 16, 0, 8, 44, 24, 3, 5, 52, 0]);
+        assert_eq!(fields[15..], [2, 1, 2, 4, -16, 9, -24, 24, 40, 7, 9, 16, 0, 8, 52, 24, 3, 5, 60, 0]);
 
         let table = FrameTable::new(&bytes).unwrap();
         let code = table.code().start;
