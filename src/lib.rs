@@ -62,7 +62,7 @@ pub use object::{write_object, write_object_timed};
 pub use options::{Options, ThreadModel};
 pub use springtail_codegen::{OptLevel, System};
 pub use springtail_ir as ir;
-pub use springtail_runtime::guest;
+pub use springtail_runtime::{guest, heap};
 #[cfg(feature = "wasm")]
 pub use springtail_wasm as wasm;
 pub use target::{Arch, Target};

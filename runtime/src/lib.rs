@@ -1,9 +1,10 @@
-//! Springtail's runtime: executable memory, the stack walker and guest processes.
+//! Springtail's runtime: executable memory, the stack walker, guest processes and their heap.
 //!
 //! It needs no compiler, so a linked program can use it too.
 
 mod first_use;
 pub mod guest;
+pub mod heap;
 mod memory;
 mod os;
 mod tables;

@@ -80,6 +80,7 @@ impl Drop for FrameTables {
         for table in &self.tables {
             registered.remove(&table.code().start);
         }
+        crate::guest::forget_sites(|address| self.find(address).is_some());
         DROPPED_JITS.fetch_add(1, Ordering::Release);
     }
 }

@@ -25,6 +25,7 @@ enum { SPRINGTAIL_RETURNED, SPRINGTAIL_THREW, SPRINGTAIL_HALTED, SPRINGTAIL_KILL
 
 /* The codes of the runtime's own exceptions. */
 enum {
+    SPRINGTAIL_BAD_CALL = -6,
     SPRINGTAIL_STACK_OVERFLOW = -7,
     SPRINGTAIL_OUT_OF_MEMORY = -8,
     SPRINGTAIL_PINNED = -9,
@@ -57,6 +58,40 @@ uintptr_t springtail_trace_length(void);
 const char *springtail_trace_function(uintptr_t index);
 uint32_t springtail_trace_line(uintptr_t index);
 void springtail_print_trace(void);
+
+/* For any collector (docs/collectors.md). The C call that stops the world must start it again, and only that
+ * thread may visit. Another thread may collect before the stop returns. */
+enum { SPRINGTAIL_ALL_ROOTS, SPRINGTAIL_CHANGED_ROOTS, SPRINGTAIL_INSPECT_ROOTS };
+void springtail_stop_world(void);
+void springtail_start_world(void);
+void springtail_visit_roots(int scope, void (*visit)(springtail_ref *root, void *data), void *data);
+void springtail_visit_threads(void (*visit)(uintptr_t *user, uintptr_t *pinned, void *data), void *data);
+void springtail_set_stress_hook(void (*collect)(void *data), void *data);
+
+/* The bundled heap (docs/heap.md). These may collect, and so leave stale any `ref` that is not a root. */
+void springtail_heap_refill(uintptr_t bytes);
+springtail_ref springtail_heap_allocate(uintptr_t layout, uintptr_t payload);
+springtail_ref springtail_heap_allocate_fixed(uintptr_t layout, uintptr_t bytes);
+springtail_ref springtail_heap_weak(uintptr_t layout, springtail_ref target);
+springtail_ref springtail_heap_own(uintptr_t layout, springtail_process process);
+void springtail_heap_collect(int32_t full);
+
+/* These never do. C code that stores a `ref` in an object must call one of the first two. */
+typedef uintptr_t springtail_handle;
+void springtail_heap_remember(springtail_ref object, uintptr_t offset);
+void springtail_heap_remember_range(springtail_ref object, uintptr_t offset, uintptr_t bytes);
+void springtail_heap_finalise(springtail_ref object, springtail_entry entry, uintptr_t word);
+void springtail_heap_finalise_c(springtail_ref object, void (*function)(uintptr_t word), uintptr_t word);
+void springtail_heap_add_roots(springtail_ref *start, uintptr_t words);
+void springtail_heap_remove_roots(springtail_ref *start);
+springtail_handle springtail_heap_handle(springtail_ref value);
+springtail_ref springtail_heap_handle_get(springtail_handle handle);
+void springtail_heap_handle_set(springtail_handle handle, springtail_ref value);
+void springtail_heap_handle_free(springtail_handle handle);
+void springtail_heap_set_limit(uintptr_t bytes);
+void springtail_heap_set_pointer_tags(uintptr_t mask);
+uint64_t springtail_heap_statistic(int32_t number);
+void springtail_heap_print_statistics(void);
 
 /* From any C code. `results` may be NULL. */
 

@@ -7,12 +7,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use springtail_abi::context::{self as abi, Field, OVERFLOW_BYTES, PINNED_WORDS, SPOILED, USER_WORDS};
 
 use super::stubs::{self, Routine};
-use super::{WORD, slow};
+use super::{WORD, marks, slow};
 
 /// A request that the running process stop at its next poll.
 pub(super) const PREEMPT: usize = 1;
 /// A request that the interrupt hook run at the next poll.
 pub(super) const RUN_HOOK: usize = 2;
+/// A request that the thread wait at its next safepoint. Whoever stops the world makes it, and withdraws it.
+pub(super) const STOP: usize = 4;
+/// A request, never withdrawn, that the world's stress hook run at every safepoint.
+pub(super) const STRESS: usize = 8;
 
 #[repr(C, align(64))]
 pub(super) struct Context {
@@ -38,8 +42,12 @@ pub(super) struct Context {
     /// The thread's `State`.
     pub state: Cell<*const ()>,
     pub slow_paths: slow::Paths,
-    /// [`PREEMPT`] and [`RUN_HOOK`].
-    requests: AtomicUsize,
+    /// [`PREEMPT`], [`RUN_HOOK`], [`STOP`] and [`STRESS`].
+    pub requests: AtomicUsize,
+    /// Not 0 if the world may stop without this thread: see `world.rs`.
+    pub is_outside: AtomicUsize,
+    /// Where marked return addresses lead.
+    pub sites: &'static [AtomicUsize; stubs::TRAMPOLINES],
     /// How many slices the thread has begun.
     pub slices: AtomicUsize,
     /// By number. Read them through [`Context::register`].
@@ -47,7 +55,7 @@ pub(super) struct Context {
     pub floats: [Cell<u64>; 32],
 }
 
-// SAFETY: other threads hold the context only in an `Interrupter`, which touches nothing but its atomics.
+// SAFETY: other threads touch nothing but its atomics, unless they have stopped its world.
 unsafe impl Send for Context {}
 // SAFETY: the same.
 unsafe impl Sync for Context {}
@@ -72,7 +80,7 @@ impl Context {
             (Field::Check, stubs::check as Routine),
             (Field::AfterCall, stubs::after_call),
             (Field::Call, stubs::call),
-            (Field::BlockingCall, stubs::call),
+            (Field::BlockingCall, stubs::blocking_call),
             (Field::Throw, stubs::throw),
             (Field::Rethrow, stubs::rethrow),
         ] {
@@ -97,6 +105,8 @@ impl Context {
             state: Cell::new(std::ptr::null()),
             slow_paths: slow::PATHS,
             requests: AtomicUsize::new(0),
+            is_outside: AtomicUsize::new(0),
+            sites: &marks::SITES,
             slices: AtomicUsize::new(0),
             registers: Default::default(),
             floats: Default::default(),
@@ -131,6 +141,12 @@ impl Context {
     pub fn request(&self, request: usize) {
         self.requests.fetch_or(request, Ordering::SeqCst);
         self.spoil();
+    }
+
+    /// Whether any of the `requests` stands.
+    #[inline]
+    pub fn has_request(&self, requests: usize) -> bool {
+        self.requests.load(Ordering::SeqCst) & requests != 0
     }
 
     /// Withdraws those of the `requests` that were made, and gives them.

@@ -5,9 +5,10 @@ use std::time::Duration;
 use std::{fmt, ptr};
 
 use super::fiber::Point;
+use super::marks::Spacing;
 use super::process::Record;
 use super::thread::State;
-use super::{Limits, Name, Outcome, Refusal, Stop, Trace, Words};
+use super::{Limits, Name, Outcome, Refusal, Scope, Stop, Trace, Words};
 
 /// What host code wants done when it returns to guest code.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +44,21 @@ impl State {
             record.fiber.take_from(&self.context);
         }
         record
+    }
+
+    /// Visits the `ref`s of the running process, and gives the number of frames that it visited.
+    pub fn visit_refs(&self, scope: Scope, spacing: Spacing, visit: &mut impl FnMut(&mut usize)) -> usize {
+        let (mut record, mut callers) = (self.synced_record(), self.callers.borrow_mut());
+        let (mut own_ask, mut frames) = (self.ask.get(), 0);
+        let outer = callers.iter_mut().rev().map(|caller| (&mut caller.fiber, &mut caller.ask));
+        for (fiber, ask) in [(&mut record.fiber, &mut own_ask)].into_iter().chain(outer) {
+            frames += fiber.visit_refs(scope, spacing, visit);
+            if let Some(Ask::Throw { value, .. }) = ask {
+                visit(value);
+            }
+        }
+        self.ask.set(own_ask);
+        frames
     }
 
     /// Shows `look` the return addresses of the last exception's trace, if it was captured.
@@ -215,16 +231,7 @@ impl Current {
     ///
     /// If `visit` uses the running process.
     pub unsafe fn visit_roots(&self, mut visit: impl FnMut(&mut usize)) {
-        let (mut record, mut callers) = (self.0.synced_record(), self.0.callers.borrow_mut());
-        let mut own_ask = self.0.ask.get();
-        let outer = callers.iter_mut().rev().map(|caller| (&mut caller.fiber, &mut caller.ask));
-        for (fiber, ask) in [(&mut record.fiber, &mut own_ask)].into_iter().chain(outer) {
-            fiber.visit_refs(&mut visit);
-            if let Some(Ask::Throw { value, .. }) = ask {
-                visit(value);
-            }
-        }
-        self.0.ask.set(own_ask);
+        self.0.visit_refs(Scope::Inspect, Spacing::USUAL, &mut visit);
     }
 }
 

@@ -12,10 +12,11 @@ use springtail_abi::GuestState;
 use springtail_abi::context::{RESERVE, SMALL_FRAME};
 
 use super::context::Context;
-use super::frames::Frames;
+use super::frames::{Frame, Frames};
+use super::marks::{Exposures, Spacing};
 use super::stack::{CANARY_SIZE, FIRST_SIZE, NO_HANDLER, Stack};
 use super::stubs::{FLOAT_RESULTS, RESULTS};
-use super::{Outcome, Refusal, WORD, fatal};
+use super::{Outcome, Refusal, Scope, WORD, fatal};
 
 #[derive(Debug)]
 pub(super) struct Fiber {
@@ -24,6 +25,7 @@ pub(super) struct Fiber {
     pub sp: usize,
     pub handler: usize,
     pub point: Point,
+    pub exposures: Option<Box<Exposures>>,
 }
 
 /// How a fiber goes on.
@@ -56,7 +58,7 @@ pub(super) enum Point {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Root {
+pub(super) enum Root {
     Ref,
     StackPtr,
 }
@@ -81,7 +83,7 @@ pub(super) fn load_registers(context: &Context, integers: u32, floats: u32, word
 impl Fiber {
     #[inline]
     pub fn new(stack: Stack, point: Point) -> Fiber {
-        Fiber { sp: stack.bottom(), handler: NO_HANDLER, stack, point }
+        Fiber { sp: stack.bottom(), handler: NO_HANDLER, stack, point, exposures: None }
     }
 
     /// Takes over from the context, once a stub has left guest code.
@@ -153,37 +155,40 @@ impl Fiber {
         }
     }
 
-    /// Visits the roots of one kind in the frames, registers and overflow area. False if the walk ended early.
-    #[inline]
-    fn visit(&mut self, kind: Root, mut visit: impl FnMut(&mut usize)) -> bool {
-        let mut frames = self.frames();
+    /// Visits the roots of one kind in a frame, and in the registers and overflow area if it is the innermost.
+    #[inline(always)]
+    pub fn visit_frame(&mut self, frame: &Frame, kind: Root, mut visit: impl FnMut(&mut usize)) {
         // SAFETY: the table lists aligned words of frames and of what is saved, and `self` is borrowed mutably.
         let mut visit = |root: Option<*mut usize>| root.map_or((), |root| visit(unsafe { &mut *root }));
-        for frame in &mut frames {
-            let (safepoint, is_ref) = (frame.safepoint, kind == Root::Ref);
-            let registers =
-                if is_ref { safepoint.state.ref_registers } else { safepoint.state.stackptr_registers };
-            bits(registers).for_each(|number| visit(self.saved_register(number)));
-            let at = |offset: i32| match offset & 1 {
-                0 => visit(Some(frame.base.wrapping_add_signed(offset as isize) as *mut usize)),
-                _ => visit(self.saved_overflow(offset as usize - 1)),
-            };
-            if is_ref { safepoint.refs().for_each(at) } else { safepoint.stackptrs().for_each(at) }
-        }
-        frames.is_at_bottom()
+        let (safepoint, is_ref) = (&frame.safepoint, kind == Root::Ref);
+        let registers =
+            if is_ref { safepoint.state.ref_registers } else { safepoint.state.stackptr_registers };
+        bits(registers).for_each(|number| visit(self.saved_register(number)));
+        let at = |offset: i32| match offset & 1 {
+            0 => visit(Some(frame.base.wrapping_add_signed(offset as isize) as *mut usize)),
+            _ => visit(self.saved_overflow(offset as usize - 1)),
+        };
+        if is_ref { safepoint.refs().for_each(at) } else { safepoint.stackptrs().for_each(at) }
     }
 
-    pub fn visit_refs(&mut self, visit: &mut impl FnMut(&mut usize)) {
-        if !self.visit(Root::Ref, &mut *visit) {
+    /// Gives the number of frames that it visited.
+    pub fn visit_refs(
+        &mut self,
+        scope: Scope,
+        spacing: Spacing,
+        visit: &mut impl FnMut(&mut usize),
+    ) -> usize {
+        let Some(frames) = self.visit_frames(scope, spacing, visit) else {
             fatal(
                 "the roots of a process were asked for during a `nogc` call, or its code has been unloaded",
             );
-        }
+        };
         match &mut self.point {
             Point::Start { value, .. } | Point::Throw { value, .. } => visit(value),
             Point::Ended(outcome) => outcome.visit_ref(visit),
             Point::Running | Point::AfterCall { .. } | Point::Check { .. } => {}
         }
+        frames
     }
 
     /// The bytes from the innermost return address up to the top.
@@ -208,9 +213,17 @@ impl Fiber {
         let sp = stack.top() - used;
         // SAFETY: both stacks have that many bytes below their tops.
         unsafe { ptr::copy_nonoverlapping(self.sp as *const u8, sp as *mut u8, used) };
-        let mut copy = Fiber { stack, sp, handler: self.handler, point: self.point.clone() };
+        let mut copy = Fiber {
+            stack,
+            sp,
+            handler: self.handler,
+            point: self.point.clone(),
+            exposures: self.exposures.clone(),
+        };
         let rebase = |root: &mut usize| *root = if *root == 0 { 0 } else { root.wrapping_add(distance) };
-        if !copy.visit(Root::StackPtr, rebase) {
+        let mut frames = copy.frames();
+        frames.by_ref().for_each(|frame| copy.visit_frame(&frame, Root::StackPtr, rebase));
+        if !frames.is_at_bottom() {
             missing_table();
         }
         copy

@@ -11,6 +11,7 @@ use std::cell::RefCell;
 
 use springtail_abi::GuestSafepoint;
 
+use super::marks::unmark;
 use super::{WORD, system};
 use crate::tables::{self, Finder};
 
@@ -118,8 +119,9 @@ impl Iterator for Frames {
             return None;
         }
         // SAFETY: the address is the one given to `new`, or the base of a frame.
-        let return_address = unsafe { *(self.next as *const usize) };
+        let mut return_address = unsafe { *(self.next as *const usize) };
         if return_address != self.last.0 {
+            return_address = unmark(return_address).unwrap_or(return_address);
             self.look_up(return_address)?;
         }
         let safepoint = self.last.1;

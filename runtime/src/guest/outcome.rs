@@ -130,9 +130,11 @@ impl fmt::Display for Ending {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Refusal {
+    /// An argument of a service makes no sense.
+    BadCall = 5,
     /// A process has reached its stack limit, or callbacks the end of the native stack.
     StackOverflow = 6,
-    /// The system refused memory.
+    /// The system refused memory, or the heap is at its limit.
     OutOfMemory = 7,
     /// A process in a callback cannot be suspended or cloned.
     Pinned = 8,

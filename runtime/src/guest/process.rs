@@ -4,9 +4,10 @@ use std::fmt;
 use std::ptr::NonNull;
 
 use super::fiber::{Fiber, Point};
+use super::marks::Spacing;
 use super::pool::Pool;
 use super::stack::Stack;
-use super::{Ending, Outcome, Refusal, Trace};
+use super::{Ending, Outcome, Refusal, Scope, Trace};
 
 /// The word by which guest code knows a process. Its scheduler chooses it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -226,7 +227,7 @@ impl Process {
     ///
     /// The process goes on with what `visit` leaves there, which must be sound.
     pub unsafe fn visit_roots(&mut self, mut visit: impl FnMut(&mut usize)) {
-        self.record_mut().fiber.visit_refs(&mut visit);
+        self.record_mut().fiber.visit_refs(Scope::Inspect, Spacing::USUAL, &mut visit);
     }
 }
 

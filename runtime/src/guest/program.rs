@@ -7,6 +7,7 @@ use std::{env, ptr};
 use springtail_abi::FrameKind;
 
 use super::{Config, Ending, Error, Outcome, Process, Scheduler};
+use crate::heap;
 use crate::os::LinkedTables;
 
 /// A flag of [`springtail_main`] and [`springtail_run`]: polls are counted, so no timer is wanted.
@@ -43,11 +44,22 @@ fn config_from_environment(flags: c_int) -> Result<Config, String> {
         config.threads =
             count.ok_or(format!("SPRINGTAIL_THREADS is `{threads}`, and not a number from 0 to {most}"))?;
     }
+    let heap = config.heap.insert(heap::Options::default());
     for mode in variable("SPRINGTAIL_STRESS").iter().flat_map(|modes| modes.split(',')) {
         match mode {
             "stack" => config.stress = true,
-            _ => return Err(format!("SPRINGTAIL_STRESS has `{mode}`, but the only mode is `stack`")),
+            "gc" => config.stress_gc = true,
+            "verify" => heap.verify = true,
+            _ => {
+                return Err(format!(
+                    "SPRINGTAIL_STRESS has `{mode}`, but the modes are `stack`, `gc` and `verify`"
+                ));
+            }
         }
+    }
+    if let Some(limit) = variable("SPRINGTAIL_HEAP_LIMIT") {
+        heap.limit =
+            heap::parse_size(&limit).map_err(|why| format!("SPRINGTAIL_HEAP_LIMIT is `{limit}`: {why}"))?;
     }
     Ok(config)
 }

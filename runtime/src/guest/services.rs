@@ -12,12 +12,16 @@ use std::time::Duration;
 use springtail_abi::Source;
 
 use super::callback::call_then;
+pub use super::collector::{
+    springtail_set_stress_hook, springtail_start_world, springtail_stop_world, springtail_visit_roots,
+    springtail_visit_threads,
+};
 pub use super::program::{springtail_main, springtail_run};
 use super::scheduler::{Shared, Worker};
 use super::trace::places;
 use super::{Current, Limits, Name, Process, Refusal, Remote, fatal};
 
-/// Declares the services, and [`address`].
+/// Declares some services, and `own_address`, which finds them by name.
 macro_rules! services {
     ($($(#[$doc:meta])* fn $name:ident($($param:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {
         $(
@@ -30,19 +34,26 @@ macro_rules! services {
             pub unsafe extern "C" fn $name($($param: $type),*) $(-> $result)? $body
         )*
 
-        /// The address of the service called `name`.
-        pub fn address(name: &str) -> Option<*const u8> {
+        pub(crate) fn own_address(name: &str) -> Option<*const u8> {
             match name {
                 $(stringify!($name) => Some($name as *const u8),)*
-                "springtail_run" => Some(springtail_run as *const u8),
                 _ => None,
             }
         }
     };
 }
 
+pub(crate) use services;
+
+/// The address of the service called `name`, those of [the heap](crate::heap::services) included.
+pub fn address(name: &str) -> Option<*const u8> {
+    let run = (name == "springtail_run").then_some(springtail_run as *const u8);
+    let lists = [own_address, super::collector::own_address, crate::heap::services::own_address];
+    run.or_else(|| lists.iter().find_map(|address| address(name)))
+}
+
 #[inline]
-fn current<T>(work: impl FnOnce(&Current) -> T) -> T {
+pub(crate) fn current<T>(work: impl FnOnce(&Current) -> T) -> T {
     Current::with(work).unwrap_or_else(|| fatal("a service was called where no process is running"))
 }
 

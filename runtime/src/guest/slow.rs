@@ -15,7 +15,7 @@ use super::current::Ask;
 use super::fiber::{self, Point};
 use super::process::Record;
 use super::stack::NO_HANDLER;
-use super::stubs::{self, ARGUMENTS, RESULTS, Routine, SlowPath, stub_convention};
+use super::stubs::{self, ARGUMENTS, RESULTS, Routine, SlowPath, Wait, stub_convention};
 use super::thread::State;
 use super::{Current, Outcome, Process, Refusal, Stop};
 
@@ -26,9 +26,10 @@ pub(super) struct Paths {
     pub after_call: SlowPath,
     pub throw: SlowPath,
     pub returned: SlowPath,
+    pub stopped: Wait,
 }
 
-pub(super) const PATHS: Paths = Paths { poll, check, after_call, throw, returned };
+pub(super) const PATHS: Paths = Paths { poll, check, after_call, throw, returned, stopped };
 
 #[inline]
 fn state(context: &Context) -> &State {
@@ -47,6 +48,7 @@ stub_convention! {
     fn poll(context: &Context) -> Routine {
         let state = state(context);
         let safepoint = state.save(true);
+        state.reach_safepoint(true);
         let requests = context.take_requests(PREEMPT | RUN_HOOK);
         // A pinned process cannot stop yet, and its slice stays over until it can.
         if requests & PREEMPT != 0 || context.reductions.get() < 0 {
@@ -64,7 +66,11 @@ stub_convention! {
 stub_convention! {
     fn check(context: &Context) -> Routine {
         let state = state(context);
-        state.make_room(&state.save(false));
+        let safepoint = state.save(false);
+        if safepoint.needed == 0 {
+            state.reach_safepoint(false);
+        }
+        state.make_room(&safepoint);
         state.obey(state.ask.take())
     }
 }
@@ -80,6 +86,7 @@ stub_convention! {
         };
         let safepoint = state.is_stressed.get().then(|| record.fiber.innermost());
         drop(record);
+        state.reach_safepoint(false);
         if let Some(safepoint) = &safepoint {
             state.make_room(safepoint);
         }
@@ -102,6 +109,13 @@ stub_convention! {
     fn returned(context: &Context) -> Routine {
         let [word, value] = RESULTS.map(|number| context.registers[number].get());
         state(context).go_on(Some(Stop::Ended(Outcome::Returned { word, value })))
+    }
+}
+
+stub_convention! {
+    /// A `blocking` call has returned while another thread stops the world.
+    fn stopped(context: &Context) {
+        state(context).wait_for_world();
     }
 }
 
@@ -216,7 +230,7 @@ impl State {
         context.guest_sp.set(fiber.sp);
         context.handler.set(fiber.handler);
         context.stack_top.set(fiber.stack.top());
-        context.pending.set(usize::from(is_stressed));
+        context.pending.set(usize::from(is_stressed | self.stresses_collector.get()));
         context.set_limits(if is_stressed { SPOILED } else { fiber.stack.limit() });
         if context.reductions.get() <= 0 && !self.is_pinned.get() {
             context.spoil();

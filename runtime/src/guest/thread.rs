@@ -11,7 +11,7 @@ use super::current::Ask;
 use super::fiber::Stress;
 use super::stack::Stack;
 use super::system::SignalStack;
-use super::{Current, Error, Interrupter, Process, Stop, slow, stubs};
+use super::{Current, Error, Interrupter, Process, Stop, World, slow, stubs};
 
 /// The reductions in a slice, unless the thread says otherwise.
 pub(super) const DEFAULT_SLICE: usize = 4000;
@@ -45,12 +45,25 @@ pub(super) struct State {
     pub native_limit: OnceCell<usize>,
     pub hook: RefCell<Option<Hook>>,
     pub stress: RefCell<Stress>,
+    pub world: OnceCell<World>,
+    /// Whether that is stressed, and the native call after which its hook ran at the last safepoint, if any.
+    pub stresses_collector: Cell<bool>,
+    pub stressed_call: Cell<usize>,
 }
 
 impl State {
-    /// Calls `work` if this thread is attached.
+    /// Calls `work` if this thread is attached, and keeps its world from stopping meanwhile.
     #[inline]
     pub fn with<T>(work: impl FnOnce(&State) -> T) -> Option<T> {
+        State::peek(|state| {
+            let _inside = state.is_outside().then(|| state.inside());
+            work(state)
+        })
+    }
+
+    /// The same, though another thread may be visiting the roots of its process.
+    #[inline]
+    pub fn peek<T>(work: impl FnOnce(&State) -> T) -> Option<T> {
         // SAFETY: the `Thread` clears the pointer before it frees the state. Only host code further up this
         // thread's stack can drop it, since `work` is the runtime's own or runs with the `Thread` borrowed.
         unsafe { ATTACHED.get().as_ref() }.map(work)
@@ -101,10 +114,17 @@ impl Thread {
             native_limit: OnceCell::new(),
             hook: RefCell::default(),
             stress: RefCell::default(),
+            world: OnceCell::new(),
+            stresses_collector: Cell::default(),
+            stressed_call: Cell::default(),
         });
         state.context.state.set(Rc::as_ptr(&state).cast());
         ATTACHED.set(Rc::as_ptr(&state));
         Ok(Thread { state, _signal_stack: signal_stack })
+    }
+
+    pub(super) fn state(&self) -> &State {
+        &self.state
     }
 
     /// Runs a process until it stops. One that has ended stops at once.
@@ -181,6 +201,7 @@ impl Drop for Thread {
         if self.state.is_pinned.get() {
             super::fatal("a thread was detached while it ran guest code");
         }
+        self.state.leave_world();
         ATTACHED.set(ptr::null());
     }
 }

@@ -56,6 +56,7 @@ impl Shared {
         let name = process.name();
         let mut entry = self.table.get(name).expect("a running process keeps its name");
         entry.process = Some(process);
+        self.table.note_change(name, &mut entry);
         if matches!(stop, Stop::Yielded | Stop::Preempted) && !entry.is_doomed {
             entry.phase = Phase::Ready;
             return true;

@@ -9,9 +9,11 @@
 //! | `life.rs` | Every change of that state |
 //! | `worker.rs` | A thread's queue, timeouts, stealing and sleep |
 //! | `remote.rs` | The way in for host code |
+//! | `roots.rs` | The way in for a collector |
 
 mod life;
 mod remote;
+mod roots;
 mod table;
 mod worker;
 
@@ -27,7 +29,8 @@ use table::{Phase, Table};
 pub(super) use worker::Worker;
 
 use super::thread::DEFAULT_SLICE;
-use super::{Current, Ending, Error, Interrupter, Name, Process, Thread, Timer, lock};
+use super::{Current, Ending, Error, Interrupter, Name, Process, Thread, Timer, World, lock};
+use crate::heap::{self, Heap};
 
 const NATIVE_STACK_SIZE: usize = 8 << 20;
 
@@ -47,6 +50,10 @@ pub struct Config {
     pub slice: usize,
     /// See [`Thread::set_stress`].
     pub stress: bool,
+    /// Collects at every safepoint: see [`World::set_stress_hook`].
+    pub stress_gc: bool,
+    /// The settings of the bundled heap. With `None`, the default, the world is free for any collector.
+    pub heap: Option<heap::Options>,
     /// Called on each thread before it runs a process, to set its context words.
     pub on_attach: Callback<Thread>,
     /// What [`Remote::interrupt`] runs.
@@ -68,6 +75,8 @@ impl Default for Config {
             quantum: Some(Duration::from_millis(10)),
             slice: DEFAULT_SLICE,
             stress: false,
+            stress_gc: false,
+            heap: None,
             on_attach: None,
             interrupt_hook: None,
             exits_after: false,
@@ -79,7 +88,11 @@ impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Config");
         fields.field("threads", &self.threads).field("quantum", &self.quantum).field("slice", &self.slice);
-        fields.field("stress", &self.stress).finish_non_exhaustive()
+        fields
+            .field("stress", &self.stress)
+            .field("stress_gc", &self.stress_gc)
+            .field("heap", &self.heap)
+            .finish_non_exhaustive()
     }
 }
 
@@ -106,6 +119,7 @@ struct Control {
 pub(super) struct Shared {
     config: Config,
     table: Table,
+    world: World,
     /// The queue of what host threads make ready.
     injector: Injector<Name>,
     stealers: Vec<Stealer<Name>>,
@@ -140,7 +154,8 @@ impl Scheduler {
         }
         config.threads = config.threads.min(Config::MOST_THREADS);
         let queues: Vec<_> = (0..config.threads).map(|_| crossbeam_deque::Worker::new_fifo()).collect();
-        let shared = Shared {
+        let shared = Arc::new_cyclic(|shared| Shared {
+            world: World::new(Arc::new(roots::Roots(shared.clone())), config.stress_gc),
             config,
             table: Table::default(),
             injector: Injector::new(),
@@ -155,8 +170,14 @@ impl Scheduler {
             control: Mutex::default(),
             work: Condvar::new(),
             ended: Condvar::new(),
-        };
-        Scheduler { shared: Arc::new(shared), queues }
+        });
+        shared.config.heap.map(|options| Heap::new(&shared.world, options));
+        Scheduler { shared, queues }
+    }
+
+    /// Its threads and processes, for a collector.
+    pub fn world(&self) -> &World {
+        &self.shared.world
     }
 
     /// A handle for host threads.
@@ -170,7 +191,8 @@ impl Scheduler {
     /// waits.
     pub fn run(mut self, main: Process) -> Result<Ending, Error> {
         let shared = &self.shared;
-        let main = shared.table.insert(main, Phase::Ready).map_err(|_| Error::OutOfMemory)?;
+        let main =
+            shared.world.hold(|| shared.table.insert(main, Phase::Ready)).map_err(|_| Error::OutOfMemory)?;
         shared.main.get_or_init(|| main);
         self.queues[0].push(main);
 
@@ -203,7 +225,10 @@ impl Scheduler {
         } else if let Some(panic) = threads.into_iter().filter_map(|thread| thread.join().err()).last() {
             std::panic::resume_unwind(panic);
         }
-        result.expect("only a panic finishes with no result")
+        let mut ending = result.expect("only a panic finishes with no result")?;
+        // Another thread may have collected since the end, and moved the value.
+        ending.outcome = shared.world.hold(|| shared.outcome(main)).ok().flatten().unwrap_or(ending.outcome);
+        Ok(ending)
     }
 }
 

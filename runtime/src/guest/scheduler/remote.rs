@@ -25,9 +25,10 @@ impl Remote {
         Worker::with(|worker| Remote::new(&worker.shared))
     }
 
-    /// Names a process, and queues it.
+    /// Names a process, and queues it. If its argument points into a heap, [hold](crate::guest::World::hold) the world
+    /// from the time that you read that.
     pub fn spawn(&self, process: Process) -> Result<Name, Refusal> {
-        self.0.spawn(process)
+        self.0.world.hold(|| self.0.spawn(process))
     }
 
     /// Queues a parked process. For any other, its next park returns at once.
@@ -47,7 +48,7 @@ impl Remote {
 
     /// Copies a process that is waiting or ready, in the same state.
     pub fn clone_process(&self, name: Name) -> Result<Name, Refusal> {
-        self.0.clone_process(name)
+        self.0.world.hold(|| self.0.clone_process(name))
     }
 
     /// Blocks the calling thread until a process has ended. If the scheduler ends first, the name is stale.

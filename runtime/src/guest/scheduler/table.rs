@@ -5,12 +5,12 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::{hint, thread};
+use std::sync::{Mutex, OnceLock};
+use std::{hint, mem, thread};
 
 use crate::guest::system::Pages;
-use crate::guest::{Name, Process, Refusal};
+use crate::guest::{Name, Process, Refusal, Scope, lock};
 
 /// On a 32-bit target, four million processes are more than fit in memory.
 const INDEX_BITS: u32 = if usize::BITS == 64 { 32 } else { 22 };
@@ -53,6 +53,8 @@ pub(super) struct Entry {
     pub is_awaited: bool,
     /// It has a time at which to shrink, if it is still waiting then.
     pub has_shrink_time: bool,
+    /// A collector has visited it, and it has not changed since. This outlasts a process.
+    is_visited: bool,
 }
 
 #[derive(Default)]
@@ -99,6 +101,10 @@ pub(super) struct Table {
     /// The indices of free entries. Its lock also covers growth.
     free: Lock<Vec<u32>>,
     is_shared: AtomicBool,
+    /// How many entries a collector has seen, and those of them that have changed since it last did. A program with
+    /// no collector pays for one test.
+    seen: AtomicUsize,
+    changed: Mutex<Vec<u32>>,
 }
 
 /// The segment of an index, and its place there.
@@ -157,6 +163,7 @@ impl Table {
         let generation = entry.generation + 1;
         let name = Name((generation as usize) << INDEX_BITS | index);
         process.set_name(name);
+        self.note_change(name, &mut entry);
         *entry = Entry { phase, process: Some(process), generation, ..Entry::default() };
         Ok(name)
     }
@@ -176,6 +183,33 @@ impl Table {
         unsafe { self.address(index)?.write(Lock::default()) };
         self.length.store(index + 1, Ordering::Release);
         Some(index)
+    }
+
+    /// Says that an entry's process is new, or has run.
+    #[inline]
+    pub fn note_change(&self, name: Name, entry: &mut Entry) {
+        if entry.is_visited {
+            entry.is_visited = false;
+            lock(&self.changed).push(index_of(name) as u32);
+        }
+    }
+
+    /// Shows a collector the entries, or those that have changed. The world must be stopped.
+    pub fn for_each(&self, scope: Scope, mut visit: impl FnMut(&mut Entry)) {
+        let length = self.length.load(Ordering::Acquire);
+        let (mut changed, mut first) = (Vec::new(), 0);
+        if scope != Scope::Inspect {
+            (changed, first) =
+                (mem::take(&mut *lock(&self.changed)), self.seen.swap(length, Ordering::Relaxed));
+        }
+        if scope == Scope::All {
+            (changed, first) = (Vec::new(), 0);
+        }
+        let indices = changed.into_iter().map(|index| index as usize).chain(first..length);
+        for mut entry in indices.filter_map(|index| self.at(index)) {
+            entry.is_visited |= scope != Scope::Inspect;
+            visit(&mut entry);
+        }
     }
 
     /// Makes a name stale.

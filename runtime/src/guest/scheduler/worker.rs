@@ -12,7 +12,7 @@ use std::{hint, iter, ptr};
 use crossbeam_deque::Steal;
 
 use super::Shared;
-use crate::guest::{Error, Name, Process, Stop, Thread, lock};
+use crate::guest::{Error, Name, Process, Stop, Thread, World, lock};
 
 /// How often an idle thread looks for work before it sleeps.
 const SEARCHES: usize = 200;
@@ -57,6 +57,7 @@ impl Worker {
 
     fn set_up(&self, thread: &Thread) {
         let (shared, seen) = (self.shared.clone(), Cell::new(0));
+        thread.join(&shared.world);
         thread.set_slice(shared.config.slice);
         thread.set_stress(shared.config.stress);
         thread.set_interrupt_hook(move |current| {
@@ -143,7 +144,12 @@ impl Worker {
             }
             hint::spin_loop();
         }
+        World::idle(|| self.sleep());
+        None
+    }
 
+    fn sleep(&self) {
+        let shared = &*self.shared;
         let mut control = lock(&shared.control);
         let sleepers = shared.sleepers.fetch_add(1, Ordering::SeqCst) + 1;
         fence(Ordering::SeqCst);
@@ -165,7 +171,6 @@ impl Worker {
         }
         shared.sleepers.fetch_sub(1, Ordering::SeqCst);
         drop(control);
-        None
     }
 
     #[inline]

@@ -246,30 +246,62 @@ stub!(resume_handler:
 
 // The callee is in x15, and the size of its stack arguments in w19. The callee preserves x19, which then holds
 // the guest's stack pointer.
-stub!(call:
-    ".cfi_startproc",
-    ".cfi_signal_frame",
-    personality!(),
-    record_guest!(),
-    ".cfi_offset x30, -8",
-    "mov w17, w19",
-    "mov x19, sp",
-    ".cfi_def_cfa_register x19",
-    "ldr x16, [x29, #{native_stack}]",
-    "mov sp, x16",
-    "cbnz x17, 3f",
-    "2:",
-    "blr x15",
-    pinned!("ldp"),
-    "ldur x30, [x19, #-8]",
-    "mov sp, x19",
-    "ret",
-    "3:",
-    "subs x17, x17, #16",
-    "add x16, x29, x17",
-    "ldp x20, x21, [x16, #{overflow}]",
-    "stp x20, x21, [sp, #-16]!",
-    "b.ne 3b",
-    "b 2b",
-    ".cfi_endproc",
+macro_rules! native_call {
+    ($name:ident, $call:expr) => {
+        stub!($name:
+            ".cfi_startproc",
+            ".cfi_signal_frame",
+            personality!($name),
+            record_guest!(),
+            ".cfi_offset x30, -8",
+            "mov w17, w19",
+            "mov x19, sp",
+            ".cfi_def_cfa_register x19",
+            "ldr x16, [x29, #{native_stack}]",
+            "mov sp, x16",
+            "cbnz x17, 3f",
+            "2:",
+            $call,
+            pinned!("ldp"),
+            "ldur x30, [x19, #-8]",
+            "mov sp, x19",
+            "ret",
+            "3:",
+            "subs x17, x17, #16",
+            "add x16, x29, x17",
+            "ldp x20, x21, [x16, #{overflow}]",
+            "stp x20, x21, [sp, #-16]!",
+            "b.ne 3b",
+            "b 2b",
+            ".cfi_endproc",
+        );
+    };
+}
+
+native_call!(call, "blr x15");
+
+// The thread is outside its world during the call: see `world.rs`.
+native_call!(
+    blocking_call,
+    lines!(
+        "mov x20, #{is_outside}",
+        "add x20, x29, x20",
+        "mov x16, #1",
+        "stlr x16, [x20]",
+        "blr x15",
+        "stlr xzr, [x20]",
+        "mov x16, #{requests}",
+        "add x16, x29, x16",
+        "ldar x16, [x16]",
+        "tst x16, #{stop}",
+        "b.eq 5f",
+        integers!("str", "0,1"),
+        floats!("str", "0,1,2,3"),
+        "mov x0, x29",
+        "ldr x16, [x29, #{on_stopped}]",
+        "blr x16",
+        integers!("ldr", "0,1"),
+        floats!("ldr", "0,1,2,3"),
+        "5:",
+    )
 );

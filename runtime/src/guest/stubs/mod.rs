@@ -45,13 +45,17 @@ pub(super) type Routine = unsafe extern "C" fn();
 stub_convention!(
     type SlowPath = fn(&Context) -> Routine;
 );
+stub_convention!(
+    type Wait = fn(&Context);
+);
 
 /// The body of a stub, whose lines can name the fields of the context.
 macro_rules! stub_body {
     ($name:ident, $($line:expr),* $(,)?) => {
         std::arch::naked_asm!(
             "/* {this} {stop_unwinding} {handler} {stack_top} {native_stack} {pinned} {overflow} {guest_sp} {entry}",
-            "{has_trace} {registers} {floats} {on_poll} {on_check} {on_after_call} {on_throw} {on_return} */",
+            "{has_trace} {registers} {floats} {on_poll} {on_check} {on_after_call} {on_throw} {on_return}",
+            "{on_stopped} {is_outside} {requests} {stop} */",
             $($line),*,
             this = sym $name,
             stop_unwinding = sym super::stop_unwinding,
@@ -70,6 +74,10 @@ macro_rules! stub_body {
             on_after_call = const std::mem::offset_of!(Context, slow_paths.after_call),
             on_throw = const std::mem::offset_of!(Context, slow_paths.throw),
             on_return = const std::mem::offset_of!(Context, slow_paths.returned),
+            on_stopped = const std::mem::offset_of!(Context, slow_paths.stopped),
+            is_outside = const std::mem::offset_of!(Context, is_outside),
+            requests = const std::mem::offset_of!(Context, requests),
+            stop = const crate::guest::context::STOP,
         )
     };
 }
@@ -92,13 +100,13 @@ macro_rules! lines {
 /// Makes `stop_unwinding` the personality routine, through a pointer so that the code stays position-independent.
 #[cfg(not(windows))]
 macro_rules! personality {
-    () => {
+    ($name:ident) => {
         lines!(
             ".pushsection .data.rel.ro.springtail_personality, \"aw\"",
             ".balign 8",
-            ".Lspringtail_personality: .dc.a {stop_unwinding}",
+            concat!(".Lspringtail_personality_", stringify!($name), ": .dc.a {stop_unwinding}"),
             ".popsection",
-            ".cfi_personality 0x9b, .Lspringtail_personality",
+            concat!(".cfi_personality 0x9b, .Lspringtail_personality_", stringify!($name)),
         )
     };
 }
@@ -107,8 +115,10 @@ macro_rules! personality {
 #[cfg_attr(target_arch = "x86", path = "x86.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod machine;
+mod trampolines;
 
 pub(super) use machine::*;
+pub(super) use trampolines::{TRAMPOLINE_BYTES, TRAMPOLINES, trampolines};
 
 const UNWINDING: &str = "a C++ exception or a panic reached a guest frame, which cannot be unwound";
 

@@ -20,7 +20,7 @@ pub(in crate::guest) const FLOAT_RESULTS: usize = 1;
 
 #[cfg(windows)]
 macro_rules! personality {
-    () => {
+    ($name:ident) => {
         ".cfi_personality 0, {stop_unwinding}"
     };
 }
@@ -220,24 +220,52 @@ stub!(resume_handler:
 
 // The callee is in ecx, and the size of its stack arguments in ebx. The callee preserves ebx, which then holds
 // the guest's stack pointer.
-stub!(call:
-    ".cfi_startproc",
-    ".cfi_signal_frame",
-    personality!(),
-    "mov [ebp + {guest_sp}], esp",
-    "mov esi, ebx",
-    "mov ebx, esp",
-    ".cfi_def_cfa_register ebx",
-    "mov esp, [ebp + {native_stack}]",
-    "test esi, esi",
-    "jz 3f",
-    "2:",
-    ".irp n, 4,8,12,16", "push dword ptr [ebp + esi + {overflow} - \\n]", ".endr",
-    "sub esi, 16",
-    "jnz 2b",
-    "3:",
-    "call ecx",
-    "mov esp, ebx",
-    "ret",
-    ".cfi_endproc",
+macro_rules! native_call {
+    ($name:ident, $call:expr) => {
+        stub!($name:
+            ".cfi_startproc",
+            ".cfi_signal_frame",
+            personality!($name),
+            "mov [ebp + {guest_sp}], esp",
+            "mov esi, ebx",
+            "mov ebx, esp",
+            ".cfi_def_cfa_register ebx",
+            "mov esp, [ebp + {native_stack}]",
+            "test esi, esi",
+            "jz 3f",
+            "2:",
+            ".irp n, 4,8,12,16", "push dword ptr [ebp + esi + {overflow} - \\n]", ".endr",
+            "sub esi, 16",
+            "jnz 2b",
+            "3:",
+            $call,
+            "mov esp, ebx",
+            "ret",
+            ".cfi_endproc",
+        );
+    };
+}
+
+native_call!(call, "call ecx");
+
+// The thread is outside its world during the call: see `world.rs`. A result in st(0) stays there, since waiting
+// uses no x87 register.
+native_call!(
+    blocking_call,
+    lines!(
+        "mov dword ptr [ebp + {is_outside}], 1",
+        "call ecx",
+        "xor esi, esi",
+        "xchg [ebp + {is_outside}], esi",
+        "test byte ptr [ebp + {requests}], {stop}",
+        "jz 5f",
+        "mov esi, eax",
+        "mov edi, edx",
+        "mov esp, [ebp + {native_stack}]",
+        "mov [esp], ebp",
+        "call [ebp + {on_stopped}]",
+        "mov eax, esi",
+        "mov edx, edi",
+        "5:",
+    )
 );

@@ -273,29 +273,59 @@ stub!(resume_handler:
 
 // The callee is in r11, and the size of its stack arguments in ebx. The callee preserves rbx, which holds the
 // guest's stack pointer, and r13, which holds the host frame.
-stub!(call:
-    begin!(".seh_setframe r13, 0", ".seh_handler {stop_unwinding}, @unwind, @except"),
-    cfi!(".cfi_signal_frame", personality!()),
-    "mov [rbp + {guest_sp}], rsp",
-    store_pinned!(),
-    "mov r12d, ebx",
-    "mov rbx, rsp",
-    cfi!(".cfi_def_cfa_register rbx"),
-    "mov r13, [rbp + {native_stack}]",
-    by_system!(linux: "mov rsp, r13", windows: "lea rsp, [r13 - 32]"),
-    "test r12d, r12d",
-    "jnz 3f",
-    "2:",
-    "call r11",
-    load_pinned!(),
-    "mov rsp, rbx",
-    "ret",
-    "3:",
-    "mov rsp, r13",
-    "4:",
-    "push qword ptr [rbp + r12 + {overflow} - 8]",
-    "sub r12d, 8",
-    "jnz 4b",
-    "jmp 2b",
-    end!(),
+macro_rules! native_call {
+    ($name:ident, $call:expr) => {
+        stub!($name:
+            begin!(".seh_setframe r13, 0", ".seh_handler {stop_unwinding}, @unwind, @except"),
+            cfi!(".cfi_signal_frame", personality!($name)),
+            "mov [rbp + {guest_sp}], rsp",
+            store_pinned!(),
+            "mov r12d, ebx",
+            "mov rbx, rsp",
+            cfi!(".cfi_def_cfa_register rbx"),
+            "mov r13, [rbp + {native_stack}]",
+            by_system!(linux: "mov rsp, r13", windows: "lea rsp, [r13 - 32]"),
+            "test r12d, r12d",
+            "jnz 3f",
+            "2:",
+            $call,
+            load_pinned!(),
+            "mov rsp, rbx",
+            "ret",
+            "3:",
+            "mov rsp, r13",
+            "4:",
+            "push qword ptr [rbp + r12 + {overflow} - 8]",
+            "sub r12d, 8",
+            "jnz 4b",
+            "jmp 2b",
+            end!(),
+        );
+    };
+}
+
+native_call!(call, "call r11");
+
+// The thread is outside its world during the call: see `world.rs`.
+native_call!(
+    blocking_call,
+    lines!(
+        "mov qword ptr [rbp + {is_outside}], 1",
+        "call r11",
+        "xor r12d, r12d",
+        "xchg [rbp + {is_outside}], r12",
+        "test byte ptr [rbp + {requests}], {stop}",
+        "jz 5f",
+        save!(rax = 0, rdx = 2),
+        ".irp n, 0,1",
+        "movq qword ptr [rbp + {floats} + 8*\\n], xmm\\n",
+        ".endr",
+        "mov rdi, rbp",
+        "call [rbp + {on_stopped}]",
+        load!(rax = 0, rdx = 2),
+        ".irp n, 0,1",
+        "movq xmm\\n, qword ptr [rbp + {floats} + 8*\\n]",
+        ".endr",
+        "5:",
+    )
 );

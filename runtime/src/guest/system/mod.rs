@@ -15,7 +15,7 @@ pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// A range of addresses, which goes back to the system when this is dropped.
 #[derive(Debug)]
-pub(super) struct Pages {
+pub(crate) struct Pages {
     start: NonZeroUsize,
     size: usize,
 }
@@ -38,6 +38,14 @@ impl Pages {
         let size = size.checked_next_multiple_of(HUGE_PAGE).map_or(self.size, |size| size.min(self.size));
         // SAFETY: the pages are ours.
         unsafe { calls::commit(self.end() - size, size) }
+    }
+
+    /// Makes the addresses from `start` to `end` usable, and gives how far that reached, which may be further.
+    pub fn commit(&self, start: usize, end: usize) -> Option<usize> {
+        assert!(self.start() <= start && start <= end && end <= self.end());
+        let end = end.checked_next_multiple_of(HUGE_PAGE).map_or(self.end(), |end| end.min(self.end()));
+        // SAFETY: the pages are ours.
+        unsafe { calls::commit(start, end - start) }.then_some(end)
     }
 
     pub fn start(&self) -> usize {
