@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use springtail_ir::{FuncId, Function, Module, SourcePos, Value};
+use springtail_ir::{Block, FuncId, Function, Module, SourcePos, Value};
 
 use crate::InlinedCall;
 
@@ -16,7 +16,12 @@ pub struct Origin {
 
 impl Origin {
     /// That of a constant or a parameter.
-    pub const NONE: Origin = Origin { inlined: 0, inst: Value::NONE };
+    pub const NONE: Origin = Origin::entry(0);
+
+    /// The entry of the function being compiled, or of an inlined one, before its first instruction.
+    pub const fn entry(inlined: u32) -> Origin {
+        Origin { inlined, inst: Value::NONE }
+    }
 }
 
 /// A call whose callee's body was copied in.
@@ -74,9 +79,9 @@ impl Source<'_> {
     }
 
     fn position_of(&self, origin: Origin) -> Option<SourcePos> {
-        self.call(origin)
-            .map_or(Some(self.function), |call| self.module.function(call.callee))?
-            .position(origin.inst)
+        let function =
+            self.call(origin).map_or(Some(self.function), |call| self.module.function(call.callee))?;
+        origin.inst.present().map_or_else(|| function.entry_position(), |inst| function.position(inst))
     }
 
     /// The position of an instruction, and the inlined call that it is in.
@@ -85,13 +90,13 @@ impl Source<'_> {
         (self.position_of(origin), origin.inlined)
     }
 
-    /// The user's own instruction: for inlined code, the outermost call.
+    /// The user's own instruction: for inlined code, the outermost call, and for the entry, the first.
     pub fn inst(&self, inst: Value) -> Value {
         let mut origin = self.origins.of(inst);
         while let Some(inlined) = self.call(origin) {
             origin = inlined.call;
         }
-        origin.inst
+        origin.inst.present().unwrap_or(Value::new(self.function.body(Block::ENTRY).range().start))
     }
 
     pub fn inlined_calls(&self) -> impl Iterator<Item = InlinedCall> {

@@ -285,6 +285,12 @@ impl Function {
         self.own_position
     }
 
+    /// The source position of the entry, where a `guest` function polls and checks its stack: the function's
+    /// own, or else that of its first instruction.
+    pub fn entry_position(&self) -> Option<SourcePos> {
+        self.own_position.or_else(|| self.position(self.body(Block::ENTRY).get(0)?))
+    }
+
     /// The source position of the instruction `value`.
     pub fn position(&self, value: Value) -> Option<SourcePos> {
         let after = self.positions.partition_point(|&(start, _)| start <= value);

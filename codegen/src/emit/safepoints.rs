@@ -88,7 +88,10 @@ impl Safepoints {
             }
             let has_frame = frame.exists && !matches!(site, Site::Entry { .. });
             let frame_size = if has_frame { frame.size } else { least_frame };
-            let (position, inlined) = context.source.position(inst);
+            let (position, inlined) = match site {
+                Site::Entry { .. } => (context.source.function.entry_position(), 0),
+                _ => context.source.position(inst),
+            };
             out.safepoints.push(Safepoint {
                 offset: code.address(returned),
                 roots: roots.clone(),

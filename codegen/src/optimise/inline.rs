@@ -65,6 +65,7 @@ impl Simplifier<'_> {
         if let Some(top) = self.top.filter(|_| is_tail && callee.function() == Some(self.id)) {
             self.leave_handler(scope);
             if self.signature.conv == CallConv::Guest && !self.is_nopoll {
+                self.out.origin = Origin::entry(0);
                 self.append(Inst::new(Op::Poll, None, []), std::iter::empty());
             }
             self.jump(top, args);
@@ -161,8 +162,7 @@ impl Simplifier<'_> {
         let polls = self.signature.conv == CallConv::Guest && !body.function.is_nopoll();
         if let Some(inlined) = number.filter(|_| polls && (self.is_nopoll || self.module.has_counted_polls()))
         {
-            let first = Value::new(body.function.body(Block::ENTRY).range().start);
-            self.out.origin = Origin { inlined, ..body.origins.of(first) };
+            self.out.origin = Origin::entry(inlined);
             self.append(Inst::new(Op::Poll, None, []), std::iter::empty());
         }
         self.copy_body(body, Some(site), args);

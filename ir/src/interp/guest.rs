@@ -9,6 +9,10 @@ use super::process::{Ask, Ending, Wait};
 use super::{Frame, Host, Interpreter, Phase, Stop};
 use crate::{Block, FuncId, Function, Op, SourcePos, TrapCode, Value};
 
+/// The least that a compiled `guest` function that calls takes of its stack, besides its slots. The limit of a
+/// process is held against no more, so whatever fits when compiled fits here.
+const LEAST_FRAME: u64 = 16;
+
 /// Why instructions have stopped running.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Event {
@@ -80,10 +84,20 @@ impl<'m> Interpreter<'m> {
     ) -> Result<Option<Event>, Stop> {
         match self.enter(host, id, function) {
             Ok(entered) => *frame = entered,
-            Err(Stop::Exhausted(_)) if self.is_guest(id) => return Ok(Some(Event::Overflow(id))),
+            Err(Stop::Exhausted(_)) if self.is_guest(id) => {
+                self.has_run_short = true;
+                return Ok(Some(Event::Overflow(id)));
+            }
             Err(stop) => return Err(stop),
         }
-        let has_event = frame.is_guest && !function.is_nopoll() && self.poll();
+        if !frame.is_guest {
+            return Ok(None);
+        }
+        let slot_bytes = frame.memory_end.saturating_sub(host.stack().start);
+        if slot_bytes + LEAST_FRAME * self.suspended.len() as u64 > self.process_stack_limit {
+            return Ok(Some(Event::Overflow(id)));
+        }
+        let has_event = !function.is_nopoll() && self.poll();
         Ok(has_event.then(|| self.pause(frame, Phase::Entering, Event::Poll)))
     }
 
@@ -164,8 +178,7 @@ impl<'m> Interpreter<'m> {
         let wants_trace =
             catcher.is_none_or(|(index, handler)| self.suspended[index].function.is_traced(handler));
         if wants_trace && self.running().trace.is_none() {
-            let first =
-                entering.map(|id| (id, self.module.function(id).and_then(|body| body.own_position())));
+            let first = entering.map(|id| (id, self.module.function(id).and_then(Function::entry_position)));
             let depth = self.running().trace_depth;
             let frames = self.suspended[floor..].iter().rev().map(|frame| (frame.id, frame.position()));
             self.running().trace = Some(first.into_iter().chain(frames).take(depth).collect());
@@ -207,7 +220,7 @@ impl Frame<'_> {
 
     fn position(&self) -> Option<SourcePos> {
         match self.phase {
-            Phase::Entering => self.function.own_position(),
+            Phase::Entering => self.function.entry_position(),
             _ => self.function.position(self.at),
         }
     }

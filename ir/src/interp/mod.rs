@@ -62,6 +62,7 @@ pub struct Interpreter<'m> {
     slice: i64,
     reductions: i64,
     is_interrupted: bool,
+    has_run_short: bool,
     /// The user words, and then the pinned ones.
     context: [u64; (ContextWord::USER_WORDS + ContextWord::MAX_PINNED) as usize],
 }
@@ -112,10 +113,6 @@ impl<'m> Interpreter<'m> {
     /// The reductions in a slice, unless [`Interpreter::set_slice`] says otherwise.
     pub const DEFAULT_SLICE: u32 = 4000;
 
-    /// The least that a compiled `guest` function that calls takes of its stack, besides its slots. A process's
-    /// own limit is held against no more, so whatever fits when compiled fits here.
-    const LEAST_FRAME: u64 = 16;
-
     /// An interpreter for `module`, which it verifies first. With the word size of this process, structs and
     /// unions have its layout too, and otherwise the [natural](DataModel::natural) one.
     pub fn new(module: &'m Module, word: WordSize) -> Result<Interpreter<'m>, Error> {
@@ -150,6 +147,7 @@ impl<'m> Interpreter<'m> {
             slice: Self::DEFAULT_SLICE.into(),
             reductions: 0,
             is_interrupted: false,
+            has_run_short: false,
             context: Default::default(),
         })
     }
@@ -172,6 +170,12 @@ impl<'m> Interpreter<'m> {
     /// Sets the reductions in a slice. Every poll costs one, even if the module's polls are not counted.
     pub fn set_slice(&mut self, reductions: u32) {
         self.slice = reductions.into();
+    }
+
+    /// Whether `guest` code has had a `stack_overflow` for want of the interpreter's own memory, below the limit of
+    /// its process. Compiled code might have gone on.
+    pub fn has_run_short(&self) -> bool {
+        self.has_run_short
     }
 
     /// Has the next poll run [`Host::interrupted`].
@@ -236,12 +240,6 @@ impl<'m> Interpreter<'m> {
         }
         if let Some(types) = self.module.function_signature(id).c_types() {
             self.receive_c_arguments(host, &mut frame, types)?;
-        }
-        if is_guest {
-            let slot_bytes = frame.memory_end.saturating_sub(host.stack().start);
-            if slot_bytes + Self::LEAST_FRAME * self.suspended.len() as u64 > self.process_stack_limit {
-                return Err(self.stack_overflow(id));
-            }
         }
         self.arrive(&mut frame, Block::ENTRY);
         Ok(frame)
