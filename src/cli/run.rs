@@ -29,7 +29,7 @@ pub fn run(arguments: &Run) -> Result<u8, Failure> {
     let mut options = arguments.compiling.options(OptLevel::O0);
     (options.gdb, options.perf_map) = (arguments.debug_info, arguments.perf_map);
     let results = match arguments.interpret {
-        true => interpret(program, function, &args, options),
+        true => interpret(program, function, &args, options, arguments.invoke.is_none()),
         false => compile_and_call(program, function, &args, options, arguments),
     };
     // SAFETY: null asks for every stream.
@@ -80,6 +80,7 @@ fn interpret(
     function: FuncId,
     args: &[Scalar],
     options: Options,
+    is_main: bool,
 ) -> Result<Vec<Scalar>, Failure> {
     let Program { module, origin, phases, .. } = program;
     if options.timings {
@@ -89,9 +90,13 @@ fn interpret(
     let results = faults::watch(&|fault| describe(&origin, fault), || unsafe {
         springtail::interpret(&module, function, args)
     });
-    results.map_err(|stop| {
+    results.or_else(|stop| {
         let error = stop.error();
         let (status, message) = match (&stop, error.symbol()) {
+            (&Stop::Halted(status, _), _) if is_main => return Ok(vec![(status as i32).into()]),
+            (Stop::Threw(..) | Stop::Halted(..) | Stop::Killed(_) | Stop::Deadlocked(_), _) => {
+                return Err(Failure::new(Status::Stopped, error));
+            }
             (Stop::Trap(code, _), Some(function)) => {
                 (Status::Stopped, format!("trap: {code} in @{function}"))
             }
@@ -103,7 +108,7 @@ fn interpret(
             line,
             column,
         });
-        Failure { status, text: origin.diagnostic(&message, position) }
+        Err(Failure { status, text: origin.diagnostic(&message, position) })
     })
 }
 

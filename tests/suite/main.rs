@@ -21,6 +21,7 @@ mod explicit_frames;
 mod faults;
 mod generated;
 mod interpreter;
+mod interpreter_guest;
 mod ir_files;
 mod ir_limits;
 #[cfg(unix)]

@@ -96,6 +96,7 @@ impl<'m> Sandbox<'m> {
         let zeros: Vec<_> =
             self.module.function_signature(main).params.iter().map(|&ty| Scalar::new(ty, 0)).collect();
         let end = match interpreter.call(self, main, &zeros) {
+            _ if interpreter.has_run_short() => return Err(Stop::Exhausted(Error::new("the stack is full"))),
             Ok(results) => End::Returned(results.first().map_or(0, |result| result.bits() as i32)),
             Err(Stop::Trap(code, _)) => End::Trapped(code),
             Err(Stop::Threw(code, _)) => End::Threw(code),

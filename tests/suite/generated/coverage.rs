@@ -50,7 +50,8 @@ fn wanted_of_guests() -> BTreeSet<String> {
         "load store select param eq ne copy fill".split(' ').map(|name| format!("{name} stackptr"));
     let mut wanted: BTreeSet<_> = on_stackptrs.collect();
     for how in ["direct", "indirect"] {
-        let marks = ["c", "tail", "guest", "variadic", "nogc", "blocking", "preserve_all", "noreturn"];
+        let marks =
+            ["c", "tail", "guest", "variadic", "nogc", "blocking", "by_value", "preserve_all", "noreturn"];
         wanted.extend(marks.map(|mark| format!("{how} call {mark}")));
         wanted.insert(format!("{how} tailcall guest"));
     }
@@ -104,6 +105,7 @@ fn features(module: &Module, function: &Function, inst: &Inst) -> Vec<String> {
                 (signature.variadic, "variadic"),
                 (signature.nogc, "nogc"),
                 (signature.blocking, "blocking"),
+                (signature.c_types().is_some(), "by_value"),
                 (signature.preserve_all, "preserve_all"),
                 (signature.noreturn, "noreturn"),
             ];

@@ -1,6 +1,6 @@
 //! A function's blocks and the edges between them.
 
-use springtail_ir::{Block, ConvertOp, SlotData, Type, TypeSet, Value};
+use springtail_ir::{Block, ConvertOp, SlotData, SourcePos, Type, TypeSet, Value};
 
 use super::{Known, Writer, types};
 use crate::programs::plan::{Action, BlockPlan, Exit, Kind, Place};
@@ -39,6 +39,10 @@ impl Writer<'_> {
             self.b.set_noinline();
         }
 
+        if self.is_guest() && self.function.has_positions && self.random.chance(50) {
+            let (file, line) = (self.b.module().file("source"), 1000 + self.index as u32);
+            self.b.set_own_position(SourcePos { file, line, column: 0 });
+        }
         if self.function.nopoll {
             self.b.set_nopoll();
         }
@@ -71,7 +75,8 @@ impl Writer<'_> {
     /// Writes the handler that goes on at `target`, which is the block with this index.
     fn landing(&mut self, landing: Block, index: usize, target: Block) {
         let (plan, first) = (&self.function.blocks[index], self.scope.len());
-        (self.random, self.depth_left) = (Random(!plan.seed), 0);
+        (self.random, self.depth_left) =
+            (Random(!plan.seed), usize::from(plan.steps.last().is_some_and(|step| step.is_mixed)));
         self.b.switch_to(landing);
         let checksum = self.b.i32(index as i32);
         self.catch(checksum);
@@ -131,7 +136,10 @@ impl Writer<'_> {
             self.set_fuel(fuel);
         }
         for &seed in &function.slots {
-            self.with_seed(seed, |w| if w.random.chance(35) { w.root_slot() } else { _ = w.plain_slot() });
+            self.with_seed(
+                seed,
+                |w| if w.random.chance(35) { w.root_slot() } else { _ = w.plain_slot(true) },
+            );
         }
         for &place in &function.variables {
             let variable = self.b.variable(place.kind.ty());

@@ -39,9 +39,7 @@ impl Writer<'_> {
         self.b.set(self.checksum, checksum);
         self.define_number(code);
         self.define(Kind::Reference, value);
-        if self.random.chance(50) {
-            self.read_trace();
-        }
+        self.apart(|w| (w.random.chance(50) && w.depth_left > 0).then(|| w.read_trace()));
         (code, value)
     }
 

@@ -68,8 +68,9 @@ impl Writer<'_> {
     }
 
     /// Makes a slot of plain bytes, sets a region of it, and gives a pointer to that.
-    pub(super) fn plain_slot(&mut self) -> Value {
-        let extra = self.random.pick(&[0, 0, 0, 0, 3, 8, 72, 200, 600, 4100, 9000, 70_000]);
+    pub(super) fn plain_slot(&mut self, may_be_large: bool) -> Value {
+        let extras = [0, 0, 0, 0, 3, 8, 72, 200, 600, 4100, 9000, 70_000];
+        let extra = self.random.pick(if may_be_large { &extras } else { &extras[..8] });
         let align = self.random.pick(&[8, 8, 16]);
         let slot = self.b.slot(SlotData::new(REGION as i32 + extra).align(align));
         let start = self.b.slot_address(slot);

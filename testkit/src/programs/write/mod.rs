@@ -6,6 +6,7 @@
 //! Programs end because each edge that goes backwards in a function's list of blocks uses up the
 //! activation's fuel, and each call that goes backwards in the list of functions uses up `@fuel`.
 
+mod aggregates;
 mod arithmetic;
 mod calls;
 mod control;
@@ -171,11 +172,12 @@ impl Writer<'_> {
             Action::Poll if is_guest => self.b.poll(),
             Action::Context if is_guest => self.use_context(),
             Action::Stack if is_guest => self.use_stack(),
+            Action::ByValue if is_guest => self.call_by_value(),
             Action::Process if is_guest => self.start_any(),
             Action::Yield | Action::Poll if may_ask => self.give_way(),
             Action::Ask if may_ask => self.ask(),
             Action::Try | Action::Throw | Action::Poll | Action::Context | Action::Stack => self.binary(),
-            Action::Process | Action::Yield | Action::Ask => self.binary(),
+            Action::ByValue | Action::Process | Action::Yield | Action::Ask => self.binary(),
             Action::Unary => self.unary(),
             Action::Binary => self.binary(),
             Action::Divide => self.divide(),

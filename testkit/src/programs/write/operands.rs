@@ -104,7 +104,7 @@ impl Writer<'_> {
             Kind::Object => return self.new_object(),
             Kind::Reference => return self.immediate(),
             Kind::Pointer => return self.global_pointer(),
-            Kind::Stack => return self.plain_slot(),
+            Kind::Stack => return self.plain_slot(false),
             Kind::Link => return self.new_link(),
         };
         let mut random = Random(mix(self.plan.seed, ty as u64));

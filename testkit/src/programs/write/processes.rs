@@ -3,16 +3,21 @@
 //! The name of a process differs between the runtime and the interpreter, so it is never in scope.
 
 use springtail_ir::interp::Service;
-use springtail_ir::{Address, ContextWord, Data, Linkage, Offset, Type, Value};
+use springtail_ir::{Address, ContextWord, Data, FuncId, Linkage, Offset, Type, Value};
 
 use super::Writer;
 use super::calls::BUDGET;
 use crate::programs::plan::{Action, Kind};
 
 impl Writer<'_> {
+    pub(super) fn import_service(&mut self, service: Service) -> FuncId {
+        let id = self.b.module().declare_function(service.name(), Linkage::Import, service.signature());
+        id.expect("it is always declared so")
+    }
+
     pub(super) fn service(&mut self, service: Service, args: &[Value]) -> Vec<Value> {
-        let callee = self.b.module().declare_function(service.name(), Linkage::Import, service.signature());
-        self.call_somehow(callee.expect("it is always declared so"), args)
+        let callee = self.import_service(service);
+        self.call_somehow(callee, args)
     }
 
     fn has_counted_polls(&self) -> bool {
