@@ -2,14 +2,39 @@
 
 use springtail_abi::FrameKind;
 
+use super::Jit;
+use super::invoke::Trampolines;
 use crate::Error;
 use crate::guest::{self, Config, Current, Outcome, Process, Scheduler};
-use crate::ir::{CallConv, Module, Symbol};
+use crate::ir::{self, CallConv, Module, Symbol};
+
+fn is_guest(module: &Module, symbol: Symbol) -> bool {
+    module
+        .as_function(symbol)
+        .is_some_and(|(_, signature)| module.signature(signature).conv == CallConv::Guest)
+}
+
+impl Jit {
+    /// Takes the module's number of pinned words, which cannot change once a `guest` function is linked.
+    pub(super) fn follow_pinned_words(&mut self) -> Result<(), Error> {
+        let (old, new) = (self.pinned_words, self.module.pinned_words());
+        if old != new {
+            let is_linked =
+                |&symbol: &Symbol| is_guest(&self.module, symbol) && self.bindings.address(symbol).is_some();
+            if let Some(symbol) = self.module.symbols().iter().find(is_linked) {
+                let message =
+                    format!("it was linked with `pinned {old}`, so the module cannot change to {new}");
+                return Err(ir::Error::new(message).in_symbol(self.module.name(symbol)).into());
+            }
+            (self.pinned_words, self.trampolines) = (new, Trampolines::default());
+        }
+        Ok(())
+    }
+}
 
 /// Checks that the import `symbol`, if it is a `guest` function, pins as many words as its `user` in `module`.
 pub(super) fn check_import(module: &Module, symbol: Symbol, address: usize, user: &str) -> Result<(), Error> {
-    if module.as_function(symbol).is_none_or(|(id, _)| module.function_signature(id).conv != CallConv::Guest)
-    {
+    if !is_guest(module, symbol) {
         return Ok(());
     }
     // SAFETY: the JIT is about to link to that code, so it has to stay loaded.

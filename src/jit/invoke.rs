@@ -11,6 +11,9 @@ use crate::Error;
 use crate::compile::Compilers;
 use crate::ir::{self, Address, CallConv, FuncId, Linkage, Module, Scalar, Signature, Type, Value};
 
+/// The name of every trampoline, which traces leave out.
+pub(super) const NAME: &str = "springtail.invoke";
+
 /// The address of the trampoline of each signature that has been invoked.
 #[derive(Debug, Default)]
 pub(super) struct Trampolines(HashMap<Signature, usize>);
@@ -49,7 +52,7 @@ fn build(module: &mut Module, callee: &Signature) -> Result<FuncId, ir::Error> {
         false => (Signature::new(CallConv::C, &[Type::Word], &[]), callee.clone().nogc()),
     };
     let signature = module.intern_signature(signature)?;
-    let id = module.declare_function("springtail.invoke", Linkage::Local, own)?;
+    let id = module.declare_function(NAME, Linkage::Local, own)?;
     let mut b = module.build_function(id)?;
     if is_guest {
         // It must cost no reduction.

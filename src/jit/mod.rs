@@ -64,6 +64,8 @@ pub struct Jit {
     bindings: Bindings,
     trampolines: Trampolines,
     guest_config: Config,
+    /// How many words the `guest` code so far pins.
+    pinned_words: u8,
     image: Image,
 }
 
@@ -103,6 +105,7 @@ impl Jit {
             bindings: Bindings::default(),
             trampolines: Trampolines::default(),
             guest_config: Config::default(),
+            pinned_words: 0,
             image: Image::new(target.machine(), options)?,
         })
     }
@@ -148,6 +151,7 @@ impl Jit {
     }
 
     fn link_pending(&mut self) -> Result<(), Error> {
+        self.follow_pinned_words()?;
         let Jit { module, compilers, bindings, image, .. } = self;
         let pending = module.defined().get(self.finalized..);
         let pending = pending
@@ -219,6 +223,10 @@ impl Jit {
     /// declared types. In native code a trap raises a signal, or on Windows an exception.
     pub unsafe fn invoke(&mut self, id: FuncId, args: &[Scalar]) -> Result<Vec<Scalar>, Error> {
         let callee = self.function_address(id)?;
+        self.follow_pinned_words()?;
+        if self.module.declaration(id).linkage == Linkage::Import {
+            guest::check_import(&self.module, id.into(), callee, invoke::NAME)?;
+        }
         let signature = self.module.function_signature(id);
         if !args.iter().map(|arg| arg.ty()).eq(signature.params.iter().copied()) {
             let given = list(&args.iter().map(|arg| arg.ty()).collect::<Vec<_>>());

@@ -1,6 +1,7 @@
 //! A process that is not running.
 
 use std::fmt;
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::fiber::{Fiber, Point};
@@ -138,6 +139,12 @@ impl Process {
     /// The size of its stack in bytes, which is 0 once it has ended.
     pub fn stack_size(&self) -> usize {
         self.record().fiber.stack.size()
+    }
+
+    /// The addresses of its stack, until it is next resumed or shrunk.
+    pub fn stack(&self) -> Range<usize> {
+        let stack = &self.record().fiber.stack;
+        stack.top() - stack.size()..stack.top()
     }
 
     /// Whether three quarters of its stack are idle.
