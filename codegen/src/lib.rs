@@ -9,6 +9,7 @@ mod allocate;
 mod c_abi;
 mod cfg;
 mod emit;
+mod expand;
 mod frame;
 mod legalise;
 mod liveness;

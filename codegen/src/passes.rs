@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use springtail_ir::{CallConv, Error, Function, Polls, Verified, Verifier, WordSize};
 
+use crate::expand::Expander;
 use crate::legalise::Legaliser;
 use crate::optimise::{Optimiser, Plan, Promoter};
 use crate::origins::Origins;
@@ -11,7 +12,7 @@ use crate::{OptLevel, Options, Phase};
 
 /// The steps that give IR, in order. [`Compile::after_pass`](crate::Compile::after_pass) takes these names.
 pub const PASSES: &[&str] =
-    &["verify", "polls", "promote", "simplify", "repromote", "resimplify", "legalise"];
+    &["verify", "polls", "promote", "simplify", "repromote", "expand", "resimplify", "legalise"];
 
 /// The passes, with their memory from one function to the next.
 #[derive(Debug, Default)]
@@ -19,6 +20,7 @@ pub(crate) struct Passes {
     polls: Polls,
     promoter: Promoter,
     optimiser: Optimiser,
+    expander: Expander,
     legaliser: Legaliser,
     verifier: Verifier,
 }
@@ -33,10 +35,12 @@ impl Passes {
         last: Option<&str>,
         end_of: &mut impl FnMut(Phase),
     ) -> Result<(Cow<'a, Function>, Origins), Error> {
-        let Passes { polls, promoter, optimiser, legaliser, verifier } = self;
+        let Passes { polls, promoter, optimiser, expander, legaliser, verifier } = self;
         let (module, id, optimises) = (input.module(), input.id(), options.level == OptLevel::O2);
         let refuse = |error: Error| Error::new(error.message()).in_symbol(module.name(id));
         let (mut function, mut origins) = (Cow::Borrowed(input.function()), Origins::default());
+        // The policy's functions, once the function calls them.
+        let mut forced = Vec::new();
         for &pass in PASSES {
             // Inlining gives the optimiser more to do: slots whose address it passed, and choices to skip.
             let is_due = !pass.starts_with("re") || !origins.inlined.is_empty();
@@ -49,8 +53,15 @@ impl Passes {
                     let new = promoter.run(&function, word).map_err(refuse)?;
                     origins.follow(&mut function, new, |inst| promoter.origin(inst));
                 }
-                "simplify" | "resimplify" if optimises && is_due => {
-                    let plan = Plan { is_thorough: true, inlines: pass == "simplify", forced: &[] };
+                "expand" => {
+                    let new = expander.run(module, &function, word).map_err(refuse)?;
+                    if let (Some(_), Some(policy)) = (&new, module.policy()) {
+                        forced.extend(policy.functions().map(|(_, id)| id));
+                    }
+                    origins.follow(&mut function, new, |inst| expander.origin(inst));
+                }
+                "simplify" | "resimplify" if optimises && is_due || !forced.is_empty() => {
+                    let plan = Plan { is_thorough: optimises, inlines: pass == "simplify", forced: &forced };
                     function = Cow::Owned(
                         optimiser.run(module, id, &function, &mut origins, word, plan).map_err(refuse)?,
                     );
@@ -66,7 +77,7 @@ impl Passes {
             // Signatures keep their `i64`s, so legalised code does not verify.
             if options.verify_passes && pass != "legalise" && matches!(function, Cow::Owned(_)) {
                 let blame = |error| Error::new(format!("the pass `{pass}` has made invalid code: {error}"));
-                verifier.verify_body(module, id, &function).map_err(blame)?;
+                verifier.verify_output(module, id, &function).map_err(blame)?;
             }
             if Some(pass) == last {
                 break;

@@ -1,5 +1,5 @@
 //! The builder that front ends use. The methods named after single operations come from `ops.rs`, and those
-//! for `guest` functions are in `guest_builder.rs`.
+//! for `guest` functions are in `guest_builder.rs`, and those that need a policy in `policy.rs`.
 
 use crate::draft::Draft;
 use crate::{
@@ -13,9 +13,9 @@ use crate::{
 /// A lone `word`, `ref` or `stackptr` converts to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
-    base: Value,
-    index: Value,
-    access: Access,
+    pub(crate) base: Value,
+    pub(crate) index: Value,
+    pub(crate) access: Access,
 }
 
 impl Address {

@@ -1,8 +1,8 @@
 //! The fixed-size instruction.
 
 use crate::{
-    AtomicOp, BinaryOp, Condition, ConvertOp, Edge, FuncId, List, Offset, OverflowOp, Run, SigId, Slot,
-    Symbol, TrapCode, Type, UnaryOp, Value, WordSize,
+    AtomicOp, BinaryOp, Condition, ConvertOp, Edge, FuncId, HeapOp, List, Offset, OverflowOp, Run, SigId,
+    Slot, Symbol, TrapCode, Type, UnaryOp, Value, WordSize,
 };
 
 /// One instruction. Its index in the function is also the [`Value`] that it defines.
@@ -91,6 +91,9 @@ pub enum Op {
     AtomicCas(Offset),
     /// A sequentially consistent fence.
     Fence,
+    /// `[context?]`: an allocation or a barriered access, which the module's policy expands. The operand is
+    /// there outside `guest` code.
+    Heap(HeapOp, List),
 
     /// Reads a `word` of the thread's context.
     ContextLoad(ContextWord),
@@ -165,7 +168,7 @@ impl Op {
     pub fn is_effect(&self) -> bool {
         match self {
             Op::Binary(op) => op.can_trap(),
-            Op::Store(_) | Op::Copy(_) | Op::Fill(_) | Op::Call(..) | Op::Fence => true,
+            Op::Store(_) | Op::Copy(_) | Op::Fill(_) | Op::Call(..) | Op::Fence | Op::Heap(..) => true,
             Op::AtomicLoad(_) | Op::AtomicStore(_) | Op::AtomicRmw(..) | Op::AtomicCas(_) => true,
             Op::Poll | Op::ContextLoad(_) | Op::ContextStore(_) => true,
             _ => self.is_terminator(),
@@ -177,6 +180,7 @@ impl Op {
     pub fn can_throw(&self) -> bool {
         match self {
             Op::Binary(op) => op.can_trap(),
+            Op::Heap(op, _) => *op == HeapOp::Alloc,
             _ => matches!(self, Op::Call(..) | Op::Poll | Op::Trap(_) | Op::Throw { .. }),
         }
     }
@@ -195,7 +199,7 @@ impl Op {
     pub fn list(&self) -> List {
         match *self {
             Op::Copy(list) | Op::Fill(list) | Op::Return(list) => list,
-            Op::Call(_, list) | Op::TailCall(_, list) => list,
+            Op::Call(_, list) | Op::TailCall(_, list) | Op::Heap(_, list) => list,
             _ => List::EMPTY,
         }
     }
@@ -205,7 +209,7 @@ impl Op {
     pub fn list_mut(&mut self) -> Option<&mut List> {
         match self {
             Op::Copy(list) | Op::Fill(list) | Op::Return(list) => Some(list),
-            Op::Call(_, list) | Op::TailCall(_, list) => Some(list),
+            Op::Call(_, list) | Op::TailCall(_, list) | Op::Heap(_, list) => Some(list),
             _ => None,
         }
     }
@@ -370,10 +374,17 @@ impl AccessFlags {
     pub const READONLY: AccessFlags = AccessFlags(2);
     /// The load is harmless even on paths that would not have run it. For loads that are not `trapping`.
     pub const SPECULATABLE: AccessFlags = AccessFlags(4);
+    /// A thread that sees this store can also see all that came before it. For aligned stores of integers and
+    /// `ref`s that are not `trapping`.
+    pub const RELEASE: AccessFlags = AccessFlags(8);
 
     /// Each mark with its name in the text form.
-    pub const NAMED: &[(AccessFlags, &str)] =
-        &[(Self::TRAPPING, "trapping"), (Self::READONLY, "readonly"), (Self::SPECULATABLE, "speculatable")];
+    pub const NAMED: &[(AccessFlags, &str)] = &[
+        (Self::TRAPPING, "trapping"),
+        (Self::READONLY, "readonly"),
+        (Self::SPECULATABLE, "speculatable"),
+        (Self::RELEASE, "release"),
+    ];
 
     /// Whether every mark of `other` is set.
     #[inline]

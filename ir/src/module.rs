@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::draft::Draft;
 use crate::{
-    Callee, ContextWord, Data, DataId, Error, FileId, FuncId, Function, FunctionBuilder, Run, SigId,
+    Callee, ContextWord, Data, DataId, Error, FileId, FuncId, Function, FunctionBuilder, Policy, Run, SigId,
     Signature, Symbol,
 };
 
@@ -79,6 +79,7 @@ pub struct Module {
     text_file: Option<FileId>,
     counted_polls: bool,
     pinned_words: u8,
+    policy: Option<Policy>,
     /// Memory that each builder hands on to the next.
     pub(crate) spare_draft: Option<Box<Draft>>,
 }
@@ -114,6 +115,22 @@ impl Module {
     #[inline]
     pub fn pinned_words(&self) -> u8 {
         self.pinned_words
+    }
+
+    /// Gives the module its one policy, whose functions must be defined. They then stay defined for good.
+    pub fn set_policy(&mut self, policy: Policy) -> Result<(), Error> {
+        if self.policy.is_some() {
+            return Err(Error::new("the module has a policy already"));
+        }
+        crate::verify::check_policy(self, &policy)?;
+        self.policy = Some(policy);
+        Ok(())
+    }
+
+    /// What `alloc` and the barriered accesses do.
+    #[inline]
+    pub fn policy(&self) -> Option<&Policy> {
+        self.policy.as_ref()
     }
 
     /// The id of a signature, for indirect calls. It fails if the convention forbids the signature.
@@ -159,10 +176,14 @@ impl Module {
     /// Makes a symbol weak. A weak definition gives way to any other of its name, and the address of a weak
     /// import is 0 if nothing defines it.
     pub fn set_weak(&mut self, symbol: impl Into<Symbol>) -> Result<(), Error> {
-        let declaration = self.declarations.get_mut(symbol.into().index());
+        let symbol = symbol.into();
+        let is_inlined = self.is_policy_function(symbol);
+        let declaration = self.declarations.get_mut(symbol.index());
         let declaration = declaration.ok_or_else(|| Error::new("the symbol belongs to another module"))?;
         let fault = if declaration.linkage == Linkage::Local {
             "a weak symbol must be `export`, `hidden` or `import`"
+        } else if is_inlined {
+            "a policy's function is inlined, so it cannot be weak"
         } else if declaration.is_thread_local {
             "a thread-local datum cannot be weak"
         } else {
@@ -245,11 +266,14 @@ impl Module {
         self.defined.push(symbol);
     }
 
-    /// Takes back every definition after the first `count` of [`Module::defined`]. The symbols stay
-    /// declared, and can be defined again.
+    /// Takes back every definition after the first `count` of [`Module::defined`], but for the policy's
+    /// functions. The symbols stay declared, and can be defined again.
     pub fn truncate_definitions(&mut self, count: usize) {
-        for symbol in self.defined.drain(count.min(self.defined.len())..) {
-            self.definitions[symbol.index()] = Definition::Missing;
+        for symbol in self.defined.split_off(count.min(self.defined.len())) {
+            match self.is_policy_function(symbol) {
+                true => self.defined.push(symbol),
+                false => self.definitions[symbol.index()] = Definition::Missing,
+            }
         }
     }
 

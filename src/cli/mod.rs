@@ -101,7 +101,7 @@ fn after_pass(module: &Module, target: Target, pass: &str) -> Result<Module, ir:
     let (mut verifier, mut compiler) = (Verifier::default(), target.compiler(options));
     let mut result = module.clone();
     result.truncate_definitions(0);
-    for &symbol in module.defined() {
+    for &symbol in module.defined().iter().filter(|&&symbol| !module.is_policy_function(symbol)) {
         match module.declaration(symbol).kind {
             SymbolKind::Function(id, _) => {
                 result.define_function(id, compiler.after_pass(verifier.verify(module, id)?, pass)?)?

@@ -25,6 +25,8 @@ use system::LastError;
 
 /// The bytes for the stack slots of all frames. Pages that are never touched cost nothing.
 const SLOT_MEMORY: usize = (32 << 20) * size_of::<usize>();
+/// The most bytes of the bundled heap, which the interpreter never collects.
+const HEAP_MEMORY: u64 = 1 << 30;
 
 /// Calls a function of `module` in the reference interpreter, and gives its results.
 ///
@@ -62,6 +64,8 @@ pub unsafe fn interpret(module: &Module, function: FuncId, args: &[Scalar]) -> R
         stack: start..start + SLOT_MEMORY as u64,
         module,
         names: HashMap::new(),
+        heap: Vec::new(),
+        heap_bytes: 0,
     };
     interpreter.call(&mut process, function, args)
 }
@@ -76,6 +80,8 @@ struct Process<'m> {
     module: &'m Module,
     /// The names that traces have given out.
     names: HashMap<FuncId, CString>,
+    heap: Vec<Vec<u64>>,
+    heap_bytes: u64,
 }
 
 /// Runs the function with this symbol index on the arguments in some cells, and leaves its results there.
@@ -132,6 +138,15 @@ impl Host for Process<'_> {
     fn function_name(&mut self, function: FuncId) -> Result<u64, Error> {
         let own = || CString::new(self.module.name(function)).expect("a name holds no NUL");
         Ok(self.names.entry(function).or_insert_with(own).as_ptr().expose_provenance() as u64)
+    }
+
+    fn heap_memory(&mut self, bytes: u64) -> Option<u64> {
+        let total = self.heap_bytes.checked_add(bytes).filter(|&total| total <= HEAP_MEMORY)?;
+        let (mut memory, words) = (Vec::new(), bytes.div_ceil(8) as usize);
+        memory.try_reserve_exact(words).ok()?;
+        memory.resize(words, 0);
+        self.heap_bytes = total;
+        Some(self.heap.push_mut(memory).as_mut_ptr().expose_provenance() as u64)
     }
 
     fn is_accessible(&mut self, address: u64, size: u32, is_store: bool) -> bool {

@@ -103,7 +103,33 @@ impl Patterns<'_, '_> {
 
     pub(super) fn atomic_store(&mut self, offset: Offset, value: Value, base: Value) {
         let address = self.atomic_address(base, offset);
-        let mut template = Template { word: word!(stlr w0, [x0]) | ordered_size(self.rep(value)), holes: 0 };
+        self.store_release(word!(stlr w0, [x0]) | ordered_size(self.rep(value)), value, address);
+    }
+
+    pub(super) fn release(&mut self, access: ir::Access, value: Value, mut base: Value, index: Value) {
+        let word = match access.narrow.map_or(self.rep(value).bytes(), ir::Narrow::bytes) {
+            1 => word!(stlrb w0, [x0]),
+            2 => word!(stlrh w0, [x0]),
+            4 => word!(stlr w0, [x0]),
+            _ => word!(stlr x0, [x0]),
+        };
+        if index != Value::NONE {
+            let (sum, shift) = (self.fresh(Rep::I64), access.scale.shift(WordSize::Bits64));
+            match shift {
+                0 => self.sum(Arithmetic::Add, Rep::I64, sum, base, index),
+                _ => {
+                    let add = Arithmetic::Add.shifted(Rep::I64, Shift::Left, shift.into());
+                    self.instruction(add, sum, [base, index]);
+                }
+            }
+            base = sum;
+        }
+        let address = self.atomic_address(base, access.offset);
+        self.store_release(word, value, address);
+    }
+
+    fn store_release(&mut self, word: u32, value: Value, address: Value) {
+        let mut template = Template { word, holes: 0 };
         self.fill(&mut template, 0, self.or_zero(value));
         self.fill(&mut template, 1, address);
         self.selector.finish(Form::Single(template));

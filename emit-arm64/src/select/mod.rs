@@ -5,7 +5,7 @@ mod integer;
 mod memory;
 
 use springtail_codegen::{Machine, Operand, Rep, Select, Selector};
-use springtail_ir::{BinaryOp, ConvertOp, Inst, Op, Type, UnaryOp, Value};
+use springtail_ir::{AccessFlags, BinaryOp, ConvertOp, Inst, Op, Type, UnaryOp, Value};
 
 use crate::Arm64;
 use crate::encode::{FIELDS, Logical, bit_field, size};
@@ -53,6 +53,7 @@ impl Patterns<'_, '_> {
             }
             Op::Select => self.choose(value, x, y, z),
             Op::Load(access) => self.load(access, value, x, y),
+            Op::Store(access) if access.flags.contains(AccessFlags::RELEASE) => self.release(access, z, x, y),
             Op::Store(access) => self.store(access, z, x, y),
             Op::AtomicLoad(offset) => self.atomic_load(offset, value, x),
             Op::AtomicStore(offset) => self.atomic_store(offset, y, x),

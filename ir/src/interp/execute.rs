@@ -7,8 +7,8 @@ use super::guest::{Event, Exception};
 use super::{Frame, Host, Interpreter, Phase, Service, Stop};
 use crate::verify::located;
 use crate::{
-    Access, AccessFlags, CallConv, Callee, ContextWord, Edge, Error, FuncId, Function, Inst, List, Narrow,
-    Offset, Op, Signature, TrapCode, Type, Value,
+    Access, AccessFlags, CallConv, Callee, ContextWord, Edge, Error, FuncId, Function, HeapOp, Inst, List,
+    Narrow, Offset, Op, Signature, TrapCode, Type, Value,
 };
 
 /// What a call turns out to go to.
@@ -75,10 +75,11 @@ impl<'m> Interpreter<'m> {
                 return Ok(Some(self.pause(frame, Phase::Before, Event::Throw { exception, keeps_trace })));
             }
             Op::Poll if self.poll() => return Ok(Some(self.pause(frame, Phase::After, Event::Poll))),
+            Op::Heap(HeapOp::Alloc, _) => return self.begin_alloc(host, frame),
             Op::Return(results) => {
                 self.pass(host, frame, results)?;
                 self.extend_c_result(frame);
-                return self.return_to_caller(frame, depth);
+                return self.return_to_caller(host, frame, depth);
             }
             Op::Call(callee, args) | Op::TailCall(callee, args) => {
                 let target = self.target(host, frame, callee, first)?;
@@ -93,7 +94,7 @@ impl<'m> Interpreter<'m> {
                         self.call_foreign(host, frame.function, args, signature, address)?;
                     }
                 }
-                return self.return_to_caller(frame, depth);
+                return self.return_to_caller(host, frame, depth);
             }
             _ => {
                 match self.evaluate(host, frame, inst) {
@@ -124,7 +125,12 @@ impl<'m> Interpreter<'m> {
 
     /// Runs an instruction that does not transfer control, and gives its first result.
     #[inline(always)]
-    fn evaluate(&mut self, host: &mut impl Host, frame: &Frame, inst: &Inst) -> Result<Option<u64>, Stop> {
+    fn evaluate(
+        &mut self,
+        host: &mut impl Host,
+        frame: &Frame<'m>,
+        inst: &Inst,
+    ) -> Result<Option<u64>, Stop> {
         let (word, [first, second, third]) = (self.word, inst.args);
         let type_of = |value| frame.ty(value);
         let mut get = |value| self.get(host, frame, value);
@@ -154,6 +160,7 @@ impl<'m> Interpreter<'m> {
             Op::Poll => return Ok(None),
             // Its owner has set it.
             Op::Result => return Ok(None),
+            Op::Heap(op, _) => return self.access_heap(host, frame, op),
             _ => return self.access_memory(host, frame, inst),
         }))
     }
@@ -175,6 +182,10 @@ impl<'m> Interpreter<'m> {
             Op::Store(access) => {
                 let (address, size) = self.place(host, frame, inst, access, third)?;
                 let bits = self.get(host, frame, third)?;
+                if access.flags.contains(AccessFlags::RELEASE) {
+                    check_alignment(address, size.min(self.word.bytes()))?;
+                    atomic::fence(Ordering::Release);
+                }
                 host.store(address, size, bits)?;
                 None
             }
@@ -249,9 +260,7 @@ impl<'m> Interpreter<'m> {
     ) -> Result<u64, Error> {
         let base = self.get(host, frame, frame.function.inst(frame.at).args[0])?;
         let (address, size) = (self.offset_by(base, offset), frame.ty(value).bytes(self.word));
-        if !address.is_multiple_of(size.into()) {
-            return Err(Error::new(format!("the address {address:#x} is not aligned to {size} bytes")));
-        }
+        check_alignment(address, size)?;
         host.update(address, size, change)
     }
 
@@ -266,7 +275,7 @@ impl<'m> Interpreter<'m> {
 
     /// The bits of an operand.
     #[inline(always)]
-    fn get(&self, host: &mut impl Host, frame: &Frame, value: Value) -> Result<u64, Error> {
+    pub(super) fn get(&self, host: &mut impl Host, frame: &Frame, value: Value) -> Result<u64, Error> {
         if !frame.function.is_constant(value) {
             return Ok(self.values[frame.first_value + value.index()]);
         }
@@ -318,16 +327,23 @@ impl<'m> Interpreter<'m> {
     }
 
     /// Resumes the newest suspended frame with the results that are passing, if there is one above `depth`.
-    fn return_to_caller(&mut self, frame: &mut Frame<'m>, depth: usize) -> Result<Option<Event>, Stop> {
+    fn return_to_caller(
+        &mut self,
+        host: &mut impl Host,
+        frame: &mut Frame<'m>,
+        depth: usize,
+    ) -> Result<Option<Event>, Stop> {
         let is_ours = self.suspended.len() > depth;
         let Some(caller) = self.suspended.pop_if(|_| is_ours) else { return Ok(Some(Event::Returned)) };
-        self.receive(&caller, caller.at);
         *frame = caller;
+        if caller.is_at_alloc() {
+            self.end_alloc(host, &caller)?;
+        }
+        self.receive(&caller, caller.at);
         if self.ask.is_some() && caller.is_guest {
-            let Op::Call(callee, _) = caller.function.inst(caller.at).op else {
-                unreachable!("it has called")
-            };
-            if self.module.callee_signature(callee).is_some_and(|callee| callee.nogc) {
+            if let Op::Call(callee, _) = caller.function.inst(caller.at).op
+                && self.module.callee_signature(callee).is_some_and(|callee| callee.nogc)
+            {
                 return Err(Error::new("a callee that suspends, throws or halts cannot be `nogc`").into());
             }
             return Ok(Some(self.pause(frame, Phase::After, Event::Asked)));
@@ -413,6 +429,13 @@ fn foreign(signature: &Signature, address: Result<u64, Error>) -> Result<Target<
         }
         _ => Ok(Target::Foreign(signature, address?)),
     }
+}
+
+fn check_alignment(address: u64, size: u32) -> Result<(), Error> {
+    if !address.is_multiple_of(size.into()) {
+        return Err(Error::new(format!("the address {address:#x} is not aligned to {size} bytes")));
+    }
+    Ok(())
 }
 
 fn context_index(word: ContextWord) -> usize {

@@ -94,7 +94,9 @@ impl<'m> Interpreter<'m> {
             return Ok(None);
         }
         let slot_bytes = frame.memory_end.saturating_sub(host.stack().start);
-        if slot_bytes + LEAST_FRAME * self.suspended.len() as u64 > self.process_stack_limit {
+        if slot_bytes + LEAST_FRAME * self.suspended.len() as u64 > self.process_stack_limit
+            && !self.module.is_policy_function(id)
+        {
             return Ok(Some(Event::Overflow(id)));
         }
         let has_event = !function.is_nopoll() && self.poll();
@@ -180,7 +182,9 @@ impl<'m> Interpreter<'m> {
         if wants_trace && self.running().trace.is_none() {
             let first = entering.map(|id| (id, self.module.function(id).and_then(Function::entry_position)));
             let depth = self.running().trace_depth;
+            let module = self.module;
             let frames = self.suspended[floor..].iter().rev().map(|frame| (frame.id, frame.position()));
+            let frames = frames.filter(|entry| !module.is_policy_function(entry.0));
             self.running().trace = Some(first.into_iter().chain(frames).take(depth).collect());
         }
 

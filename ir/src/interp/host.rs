@@ -70,6 +70,12 @@ pub trait Host {
     fn function_name(&mut self, _function: FuncId) -> Result<u64, Error> {
         Err(Error::new("this host has no memory for the names in a trace"))
     }
+
+    /// The address of so many zeroed bytes, aligned to eight, which last. They are for the bundled collector's
+    /// services, which throw `out_of_memory` if there are none.
+    fn heap_memory(&mut self, _bytes: u64) -> Option<u64> {
+        None
+    }
 }
 
 /// Why a call gave no results. Each reason has an [`Error`] with its place and cause.

@@ -4,13 +4,16 @@
 //! function's values, on a stack of the interpreter's own, so recursion is bounded by a limit and not by
 //! the native stack, and a tail call reuses its frame's place. This file keeps the frames, `execute.rs`
 //! runs the instructions, and `arithmetic.rs` defines the pure ones. For `guest` code, `guest.rs` polls and
-//! throws, `process.rs` schedules, and `services.rs` stands in for the runtime. All else is behind a [`Host`].
+//! throws, `process.rs` schedules, and `services.rs` stands in for the runtime. `policy.rs` runs a
+//! module's policy, and `heap.rs` stands in for the bundled collector. All else is behind a [`Host`].
 
 mod arithmetic;
 mod c_types;
 mod execute;
 mod guest;
+mod heap;
 mod host;
+mod policy;
 mod process;
 mod roots;
 mod services;
@@ -54,6 +57,7 @@ pub struct Interpreter<'m> {
     /// The imports that are services.
     services: Vec<(Symbol, Service)>,
     scheduler: Scheduler<'m>,
+    heap: heap::Heap,
     /// What is asked of the running process, and what was when each of its callbacks began.
     ask: Option<Ask>,
     outer_asks: Vec<Option<Ask>>,
@@ -88,7 +92,7 @@ enum Phase {
     /// It is the function's first, and the poll of the entry comes before it.
     Entering,
     Before,
-    /// It is a call that is in progress.
+    /// It is a call or an `alloc` that is in progress.
     Calling,
     After,
     /// It has chosen this edge, whose poll comes first.
@@ -141,6 +145,7 @@ impl<'m> Interpreter<'m> {
             poll_sites: poll_sites.collect(),
             services: services.filter(|&(symbol, _)| !module.is_defined(symbol)).collect(),
             scheduler: Scheduler::default(),
+            heap: heap::Heap::default(),
             ask: None,
             outer_asks: Vec::new(),
             process_stack_limit: Process::DEFAULT_STACK_LIMIT,

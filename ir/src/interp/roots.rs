@@ -10,8 +10,8 @@ use super::process::{Ask, Stowed};
 use super::{Host, Interpreter, Phase, word_addresses};
 use crate::{Block, Error, Function, Op, Type, Value};
 
-/// The `ref`s, other than constants, that are live just before an instruction: the first or last of a body, or
-/// the next after a call or a poll. Those that a handler uses are live in all the blocks that it covers.
+/// The `ref`s, other than constants, that are live just before an instruction: the first or last of a body, an
+/// `alloc`, or the next after a call or a poll. Those that a handler uses are live in all the blocks that it covers.
 pub(super) type LiveRefs = HashMap<Value, Vec<Value>>;
 
 impl<'m> Interpreter<'m> {
@@ -57,6 +57,8 @@ impl<'m> Interpreter<'m> {
             let (next, unset) = match frame.phase {
                 Phase::Entering | Phase::Before | Phase::Leaving(_) => (frame.at.index(), 0..0),
                 Phase::After => (results.end.max(results.start + 1), 0..0),
+                // The fields are stored once there is room.
+                Phase::Calling if frame.is_at_alloc() => (frame.at.index(), 0..0),
                 Phase::Calling => (results.end.max(results.start + 1), results),
             };
             for value in live[&Value::new(next)].iter().filter(|value| !unset.contains(&value.index())) {
@@ -106,9 +108,14 @@ fn live_refs(function: &Function) -> LiveRefs {
             live.remove(&inst);
             live.extend(ref_operands(function, inst));
             let is_first = function.body(block).get(0) == Some(inst);
-            let follows_wait =
-                || matches!(function.insts()[inst.index() - 1].op, Op::Call(..) | Op::Result | Op::Poll);
-            if is_first || function.inst(inst).op.is_terminator() || follows_wait() {
+            let follows_wait = || {
+                matches!(
+                    function.insts()[inst.index() - 1].op,
+                    Op::Call(..) | Op::Result | Op::Poll | Op::Heap(..)
+                )
+            };
+            let op = function.inst(inst).op;
+            if is_first || op.is_terminator() || matches!(op, Op::Heap(..)) || follows_wait() {
                 before.insert(inst, live.iter().copied().collect());
             }
         }

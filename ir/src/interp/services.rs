@@ -10,7 +10,7 @@ use crate::{CallConv, Error, FuncId, Scalar, Signature, TrapCode, Type};
 
 macro_rules! services {
     ($($service:ident $name:literal ($($param:ident),*) $(-> $result:ident)?;)*) => {
-        /// A `c` function of the runtime's. `docs/guest.md` says what each does.
+        /// A `c` function of the runtime's. `docs/guest.md` and `docs/heap.md` say what each does.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Service {
@@ -61,12 +61,37 @@ services! {
     TraceLine "trace_line" (Word) -> I32;
     PrintTrace "print_trace" ();
     Call "call" (Word, Word, Ref, Word) -> I32;
+    HeapRefill "heap_refill" (Word);
+    HeapAllocate "heap_allocate" (Word, Word) -> Ref;
+    HeapRemember "heap_remember" (Ref, Word);
+    HeapRememberRange "heap_remember_range" (Ref, Word, Word);
+    HeapAllocateFixed "heap_allocate_fixed" (Word, Word) -> Ref;
+    HeapWeak "heap_weak" (Word, Ref) -> Ref;
+    HeapOwn "heap_own" (Word, Word) -> Ref;
+    HeapFinalise "heap_finalise" (Ref, Word, Word);
+    HeapFinaliseC "heap_finalise_c" (Ref, Word, Word);
+    HeapAddRoots "heap_add_roots" (Word, Word);
+    HeapRemoveRoots "heap_remove_roots" (Word);
+    HeapHandle "heap_handle" (Ref) -> Word;
+    HeapHandleGet "heap_handle_get" (Word) -> Ref;
+    HeapHandleSet "heap_handle_set" (Word, Ref);
+    HeapHandleFree "heap_handle_free" (Word);
+    HeapCollect "heap_collect" (I32);
+    HeapSetLimit "heap_set_limit" (Word);
+    HeapSetPointerTags "heap_set_pointer_tags" (Word);
+    HeapStatistic "heap_statistic" (I32) -> I64;
+    HeapPrintStatistics "heap_print_statistics" ();
 }
 
 impl Service {
     /// The service that has this name.
     pub fn named(name: &str) -> Option<Service> {
         Service::ALL.iter().copied().find(|service| service.name() == name)
+    }
+
+    /// Whether it is the bundled collector's.
+    pub fn is_of_heap(self) -> bool {
+        self as usize >= Service::HeapRefill as usize
     }
 
     /// Its signature, with no marks.
@@ -114,6 +139,9 @@ impl Interpreter<'_> {
         args.iter_mut().zip(&self.passing).for_each(|(arg, &bits)| *arg = bits);
         let result = match (service, self.scheduler.current) {
             (Service::Call, _) => self.call_back(host, args)?,
+            (_, Some(_)) if service.is_of_heap() => {
+                self.serve_heap(host, service, args)?.map_err(|code| self.ask_trap(code)).unwrap_or(0)
+            }
             (_, Some(myself)) => self.serve_process(host, service, myself, args)?,
             (_, None) => {
                 let message = format!(

@@ -14,7 +14,7 @@ use super::quote;
 use super::scope::{Scope, callee_signature, sources};
 use super::syntax::{Address, Binding, Body, Name, Operand, OperandKind, Position, Statement, Target};
 use crate::{
-    Access, Block, Callee, FuncId, Inst, Narrow, Offset, Op, Run, Scale, Slot, SourcePos, Type, Value,
+    Access, Block, Callee, FuncId, HeapOp, Inst, Narrow, Offset, Op, Run, Scale, Slot, SourcePos, Type, Value,
 };
 
 /// What the place of an operand says about its type.
@@ -31,8 +31,8 @@ enum Context {
 
 use Context::{Exactly, Literal, Lost, Open};
 
-struct Writer<'a, 'b, 's, 'r> {
-    cx: &'a mut Lowering<'s, 'r>,
+struct Writer<'a, 'b, 's, 'r, 'm> {
+    cx: &'a mut Lowering<'s, 'r, 'm>,
     id: FuncId,
     scope: Scope<'b>,
     blocks: HashMap<&'b str, (Block, Span)>,
@@ -44,11 +44,11 @@ struct Writer<'a, 'b, 's, 'r> {
     outcome: Checked<()>,
 }
 
-impl Lowering<'_, '_> {
+impl Lowering<'_, '_, '_> {
     /// Defines the function `id`, whose name is at `span`.
     pub fn define_function(&mut self, id: FuncId, span: Span, body: &Body) -> Checked<()> {
         let conv = self.module.function_signature(id).conv;
-        let (scope, outcome) = Scope::new(&self.module, conv, body, self.report);
+        let (scope, outcome) = Scope::new(self.module, conv, body, self.report);
         let (blocks, slots, spans) = (HashMap::new(), HashMap::new(), Vec::new());
         let mut writer = Writer { cx: self, id, scope, blocks, slots, spans, untyped: None, outcome };
         writer.body(body, span);
@@ -61,7 +61,7 @@ impl Lowering<'_, '_> {
 
         let function = self.draft.finish();
         let function = self.place(span, function)?;
-        if let Err(error) = self.verifier.verify_body(&self.module, id, &function) {
+        if let Err(error) = self.verifier.verify_body(self.module, id, &function) {
             let at_inst = error.inst().and_then(|inst| {
                 spans
                     .iter()
@@ -78,7 +78,7 @@ impl Lowering<'_, '_> {
 }
 
 /// Blocks and names.
-impl<'b> Writer<'_, 'b, '_, '_> {
+impl<'b> Writer<'_, 'b, '_, '_, '_> {
     fn error(&mut self, span: Span, message: impl std::fmt::Display) -> Reported {
         self.outcome = Err(self.cx.report.error(span, message));
         Reported
@@ -105,7 +105,7 @@ impl<'b> Writer<'_, 'b, '_, '_> {
         let first = body.blocks[0].statements.first();
         if body.position.is_some() || first.is_some_and(|first| first.position.is_none()) {
             let position = self.position(body.position.as_ref(), name_span);
-            self.cx.draft.set_own_position(Some(position));
+            self.cx.draft.set_own_position(position);
         }
         for (name, data) in &body.slots {
             let slot = self.cx.draft.slot(data.clone());
@@ -205,7 +205,7 @@ impl<'b> Writer<'_, 'b, '_, '_> {
 }
 
 /// Operands.
-impl Writer<'_, '_, '_, '_> {
+impl Writer<'_, '_, '_, '_, '_> {
     fn operand(&mut self, operand: &Operand, context: Context) -> Value {
         let value = self.any_operand(operand, context);
         let value = self.or(value, Value::NONE);
@@ -314,22 +314,23 @@ impl Writer<'_, '_, '_, '_> {
 }
 
 /// Instructions.
-impl Writer<'_, '_, '_, '_> {
+impl Writer<'_, '_, '_, '_, '_> {
     /// The position that is written, or else the place of `span` in the text.
-    fn position(&mut self, written: Option<&Position>, span: Span) -> SourcePos {
+    fn position(&mut self, written: Option<&Position>, span: Span) -> Option<SourcePos> {
         let (file, (line, column)) = match written {
             Some((file, line, column)) => (self.cx.module.file(&file.text), (*line, *column)),
-            None => (self.cx.file, self.cx.report.locate(span)),
+            None => (self.cx.file?, self.cx.report.locate(span)),
         };
-        SourcePos { file, line, column }
+        Some(SourcePos { file, line, column })
     }
 
     fn statement(&mut self, statement: &Statement) -> Checked<()> {
         let position = self.position(statement.position.as_ref(), statement.span);
-        self.cx.draft.set_position(Some(position));
+        self.cx.draft.set_position(position);
         let (inst, results) = match statement.op {
             Op::Const(_) => return self.constant(statement),
             Op::Call(..) | Op::TailCall(..) => self.call(statement)?,
+            Op::Heap(op, _) => self.heap(statement, op),
             Op::Jump(_) | Op::Branch(_) | Op::Switch(..) => (self.transfer(statement), Run::EMPTY),
             _ => {
                 let (inst, types) = self.computation(statement)?;
@@ -470,6 +471,29 @@ impl Writer<'_, '_, '_, '_> {
         Ok((inst, types))
     }
 
+    fn heap(&mut self, statement: &Statement, mut op: HeapOp) -> (Value, Run<Value>) {
+        let mut list = Vec::new();
+        for address in &statement.addresses {
+            let (HeapOp::Store(scale) | HeapOp::Load(scale)) = &mut op else {
+                list.extend(self.displaced(address));
+                continue;
+            };
+            let mut access = Access::default();
+            let [object, index] = self.indexed(address, &mut access);
+            let index = index.present().unwrap_or_else(|| self.cx.draft.constant(Op::Const(0), Type::Word));
+            list.extend([object, index, self.constant_at(address.span, Op::Size(access.offset), Type::Word)]);
+            *scale = access.scale;
+        }
+        for operand in &statement.operands {
+            let context = op.operands().get(list.len()).copied().map_or(Literal(Type::Word), Exactly);
+            list.push(self.operand(operand, context));
+        }
+        let context =
+            statement.context.as_ref().map_or(Value::NONE, |it| self.operand(it, Exactly(Type::Word)));
+        let inst = Inst::new(Op::Heap(op, self.cx.draft.list(&list)), None, [context]);
+        self.cx.draft.push_with_results(inst, op.result().as_slice())
+    }
+
     fn callee(&mut self, statement: &Statement) -> Checked<(Callee, Value)> {
         let operand = &statement.operands[0];
         if let Some((signature, span)) = statement.signature.as_deref() {
@@ -495,7 +519,7 @@ impl Writer<'_, '_, '_, '_> {
         let operands = &statement.operands[1..];
         let (callee, address) =
             self.callee(statement).inspect_err(|_| drop(self.operands(operands, Lost)))?;
-        let signature = callee_signature(&self.cx.module, statement).ok_or(Reported)?.clone();
+        let signature = callee_signature(self.cx.module, statement).ok_or(Reported)?.clone();
         let (fixed, extra) = match operands.split_at_checked(signature.params.len()) {
             Some(parts) if signature.variadic => parts,
             _ => (operands, &[][..]),

@@ -3,17 +3,18 @@
 use std::collections::HashMap;
 
 use super::diagnostic::{Checked, Report, Reported, Span};
+use super::policy::PolicyLine;
 use super::quote;
 use super::syntax::{Item, ItemKind, Name, Piece, Settings};
 use crate::draft::Draft;
 use crate::{Data, DataId, DataItem, Error, FileId, Linkage, Module, Symbol, SymbolKind, Verifier};
 
 /// What all the items of a file share.
-pub(super) struct Lowering<'s, 'r> {
-    pub module: Module,
+pub(super) struct Lowering<'s, 'r, 'm> {
+    pub module: &'m mut Module,
     pub report: &'r mut Report<'s>,
-    /// The text itself, as a source of positions.
-    pub file: FileId,
+    /// The text itself, as a source of positions. The bundled policy's is none.
+    pub file: Option<FileId>,
     pub draft: Draft,
     pub verifier: Verifier,
     /// Where each name is first declared, even if the module refused it.
@@ -22,36 +23,70 @@ pub(super) struct Lowering<'s, 'r> {
 
 /// The module that `items` describe, which is whole and verified if nothing is reported.
 pub(super) fn module<'s>(
-    settings: Settings,
-    items: Vec<Item<'s>>,
+    settings: Settings<'s>,
+    all: Vec<Item<'s>>,
     file_name: &str,
     report: &mut Report<'s>,
 ) -> Module {
     let mut module = Module::new();
     let file = module.set_text_file(file_name);
+    module.set_counted_polls(settings.counted_polls.is_some());
+    if let Some((count, span)) = settings.pinned_words
+        && let Err(error) = module.set_pinned_words(count)
+    {
+        report.error(span, error.message());
+    }
+    items(&mut module, Some(file), settings.policy, all, report);
+    module
+}
+
+/// Adds a policy and items to `module`.
+pub(super) fn items<'s>(
+    module: &mut Module,
+    file: Option<FileId>,
+    policy: Option<(PolicyLine<'s>, Span)>,
+    items: Vec<Item<'s>>,
+    report: &mut Report<'s>,
+) {
     let (draft, verifier) = (Draft::default(), Verifier::default());
     let mut lowering = Lowering { module, report, file, draft, verifier, declared: HashMap::new() };
-    lowering.module.set_counted_polls(settings.counted_polls.is_some());
-    if let Some((count, span)) = settings.pinned_words {
-        let set = lowering.module.set_pinned_words(count);
-        _ = lowering.place(span, set);
+    if let Some((PolicyLine::Bundled, span)) = policy {
+        let taken = lowering.module.use_bundled_policy();
+        _ = lowering.place(span, taken);
     }
-    let symbols: Vec<_> = items.iter().map(|item| lowering.declare(item)).collect();
-    for (item, symbol) in items.into_iter().zip(symbols) {
-        _ = match (symbol.map(|symbol| lowering.module.declaration(symbol).kind), item.kind) {
+    let mut items: Vec<_> = items.into_iter().map(|item| (lowering.declare(&item), item)).collect();
+    // No other function can be verified until the policy is there.
+    if let Some((PolicyLine::Own(policy, functions), span)) = policy {
+        let is_own = |item: &mut (_, Item)| functions.iter().any(|entry| entry.1.text == item.1.name.text);
+        items.extract_if(.., is_own).for_each(|(symbol, item)| lowering.define(symbol, item));
+        if !lowering.report.is_clean() || lowering.set_policy(policy, &functions, span).is_err() {
+            return;
+        }
+    }
+    items.into_iter().for_each(|(symbol, item)| lowering.define(symbol, item));
+}
+
+/// Whether the name of `item` is free, or else stands for the same import.
+pub(super) fn may_declare(module: &Module, item: &Item) -> bool {
+    let Some(symbol) = module.lookup(&item.name.text) else { return true };
+    let own = module.as_function(symbol).map(|(_, signature)| module.signature(signature));
+    let is_import = [item.linkage, module.declaration(symbol).linkage] == [Linkage::Import; 2];
+    is_import && matches!(&item.kind, ItemKind::Function(signature, _) if own == Some(signature))
+}
+
+impl Lowering<'_, '_, '_> {
+    fn define(&mut self, symbol: Checked<Symbol>, item: Item) {
+        _ = match (symbol.map(|symbol| self.module.declaration(symbol).kind), item.kind) {
             (Ok(SymbolKind::Function(id, _)), ItemKind::Function(_, Some(body))) => {
-                lowering.define_function(id, item.name.span, &body)
+                self.define_function(id, item.name.span, &body)
             }
             (Ok(SymbolKind::Data(id)), ItemKind::Data(data, pieces)) if item.linkage != Linkage::Import => {
-                lowering.define_data(id, item.name.span, data, pieces)
+                self.define_data(id, item.name.span, data, pieces)
             }
             _ => Ok(()),
         };
     }
-    lowering.module
-}
 
-impl Lowering<'_, '_> {
     /// Reports an error of the module's at `span`.
     pub fn place<T>(&mut self, span: Span, result: Result<T, Error>) -> Checked<T> {
         result.map_err(|error| self.report.error(span, error.message()))

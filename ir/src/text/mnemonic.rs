@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use crate::{
-    Access, AtomicOp, BinaryOp, Callee, Condition, ContextWord, ConvertOp, Edge, Linkage, List, Narrow,
-    Offset, Op, OverflowOp, Run, Scale, SigId, Signature, TrapCode, Type, UnaryOp,
+    Access, AtomicOp, BinaryOp, Callee, Condition, ContextWord, ConvertOp, Edge, HeapOp, Linkage, List,
+    Narrow, Offset, Op, OverflowOp, Run, Scale, SigId, Signature, TrapCode, Type, UnaryOp,
 };
 
 /// The linkages that have a keyword. A definition with none is local.
@@ -55,6 +55,7 @@ pub(super) fn of(op: Op) -> String {
         Op::AtomicRmw(op, _) => op.name(),
         Op::AtomicCas(_) => "atomic_cas",
         Op::Fence => "fence",
+        Op::Heap(op, _) => op.name(),
         Op::ContextLoad(ContextWord::User(_)) => "context_load",
         Op::ContextLoad(ContextWord::Pinned(_)) => "pinned_load",
         Op::ContextStore(ContextWord::User(_)) => "context_store",
@@ -85,6 +86,8 @@ pub(super) static INSTRUCTIONS: LazyLock<HashMap<String, Op>> = LazyLock::new(||
     ops.extend([Op::AtomicLoad(offset), Op::AtomicStore(offset), Op::AtomicCas(offset), Op::Fence]);
     ops.extend([Op::Call(callee, list), Op::TailCall(callee, list), Op::Return(list)]);
     ops.extend([Op::Jump(Edge::new(0)), Op::Branch(Run::EMPTY), Op::Switch(0, Run::EMPTY)]);
+    let heap = [HeapOp::Alloc, HeapOp::Store(Scale::One), HeapOp::Load(Scale::One), HeapOp::Copy];
+    ops.extend(heap.map(|op| Op::Heap(op, list)));
     ops.push(Op::Trap(TrapCode::Unreachable));
     ops.push(Op::ThreadAddress(crate::Symbol::new(0)));
     ops.extend([Op::StackAdd, Op::Poll, Op::Throw { keeps_trace: false }, Op::Throw { keeps_trace: true }]);

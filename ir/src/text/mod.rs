@@ -24,6 +24,7 @@ mod mnemonic;
 mod names;
 mod number;
 mod parser;
+mod policy;
 mod print;
 mod print_inst;
 mod quote;
@@ -37,6 +38,7 @@ mod tests;
 pub use diagnostic::Diagnostic;
 pub use dot::dot;
 pub use names::block_label;
+pub(crate) use policy::take_in_bundled_policy;
 pub use print::print;
 pub use print_inst::print_inst;
 

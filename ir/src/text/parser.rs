@@ -15,7 +15,7 @@ use super::syntax::{Binding, BodyMarks, Item, ItemKind, Name, Piece, Settings};
 use crate::{CType, CallConv, ContextWord, Data, DataItem, Linkage, Narrow, Offset, Type};
 
 /// The words that can start an item.
-pub(super) const ITEM_WORDS: [&str; 13] = [
+pub(super) const ITEM_WORDS: [&str; 14] = [
     "import",
     "export",
     "hidden",
@@ -29,6 +29,7 @@ pub(super) const ITEM_WORDS: [&str; 13] = [
     "type",
     "polls",
     "pinned",
+    "policy",
 ];
 
 pub(super) struct Parser<'s, 'r> {
@@ -45,12 +46,12 @@ pub(super) fn items<'s>(
     source: &'s str,
     tokens: Vec<Token>,
     report: &mut Report<'s>,
-) -> Option<(Settings, Vec<Item<'s>>)> {
+) -> Option<(Settings<'s>, Vec<Item<'s>>)> {
     let mut parser = Parser { source, tokens, next: 0, report, types: HashMap::new() };
     let (mut settings, mut items, mut is_whole) = (Settings::default(), Vec::new(), true);
     while parser.kind() != Kind::End {
         let read = match parser.text() {
-            "polls" | "pinned" => parser.setting(&mut settings),
+            "polls" | "pinned" | "policy" => parser.setting(&mut settings),
             "type" => parser.type_definition(),
             _ => parser.item().map(|item| items.push(item)),
         };
@@ -337,11 +338,13 @@ impl<'s> Parser<'s, '_> {
 
 /// Items.
 impl<'s> Parser<'s, '_> {
-    fn setting(&mut self, settings: &mut Settings) -> Checked<()> {
+    fn setting(&mut self, settings: &mut Settings<'s>) -> Checked<()> {
         let start = self.span();
         let earlier = if self.eat("polls") {
             self.expect("counted")?;
             settings.counted_polls.replace(start)
+        } else if self.eat("policy") {
+            settings.policy.replace((self.policy()?, start)).map(|earlier| earlier.1)
         } else {
             self.expect("pinned")?;
             let count = self.integer(0..=ContextWord::MAX_PINNED.into(), "a number of pinned words")?;

@@ -3,7 +3,7 @@
 use super::mnemonic::LINKAGES;
 use super::names::Renames;
 use super::print_inst::{Printer, commas, signature, symbol};
-use super::{number, quote};
+use super::{number, policy, quote};
 use crate::{Block, Data, DataItem, FuncId, Function, Module, Op, SlotData, SourcePos, SymbolKind};
 
 /// The most bytes of data in one string.
@@ -22,8 +22,10 @@ pub fn print(module: &Module) -> String {
     if module.pinned_words() > 0 {
         out += &format!("pinned {}\n", module.pinned_words());
     }
+    let (line, implied) = policy::print(module);
+    out += &line;
     let mut last_had_body = false;
-    for id in module.symbols().iter() {
+    for id in module.symbols().iter().filter(|id| !implied.contains(id)) {
         let declaration = module.declaration(id);
         let name = symbol(module, id);
         let item = match declaration.kind {

@@ -7,8 +7,8 @@ use super::mnemonic::{self, SCALES, conversion_results, conversion_sources, only
 use super::names::Renames;
 use super::{number, quote};
 use crate::{
-    Access, AccessFlags, Block, CType, Callee, ContextWord, Edge, Function, Inst, Module, Offset, Op, Scale,
-    Signature, Symbol, TrapCode, Type, Value,
+    Access, AccessFlags, Block, CType, Callee, ContextWord, Edge, Function, HeapOp, Inst, Module, Offset, Op,
+    Scale, Signature, Symbol, TrapCode, Type, Value,
 };
 
 /// The instruction `value` on one line, without its position. The function need not be verified.
@@ -135,6 +135,17 @@ impl Printer<'_> {
         }
     }
 
+    /// The address of a `store_ref` or `load_ref`.
+    fn field(&self, [object, index, offset]: [Value; 3], scale: Scale) -> String {
+        let op = |value| self.get(value).map(|inst| inst.op);
+        let index = if (op(index), scale) == (Some(Op::Const(0)), Scale::One) { Value::NONE } else { index };
+        match op(offset) {
+            Some(Op::Size(offset)) => self.address(object, index, scale, offset),
+            Some(Op::Const(bits)) => self.address(object, index, scale, Offset::bytes(bits as i32)),
+            _ => "[?]".into(),
+        }
+    }
+
     fn target(&self, edge: Edge) -> String {
         let edge = self.function.edge(edge);
         let types = self.function.params(edge.to).iter().map(|param| self.ty(param));
@@ -184,7 +195,7 @@ impl Printer<'_> {
             Op::Select | Op::AtomicRmw(..) | Op::AtomicCas(_) => &inst.args[1..],
             Op::Convert(op) => return only(conversion_results(op, None)) != inst.ty,
             Op::Compare(_) | Op::TagBits(_) | Op::ThreadAddress(_) | Op::Call(..) => return false,
-            Op::StackAdd | Op::ContextLoad(_) => return false,
+            Op::StackAdd | Op::ContextLoad(_) | Op::Heap(..) => return false,
             _ => &[],
         };
         !sources.iter().any(|&source| source < value && !self.is_number(source) && self.ty(source) == inst.ty)
@@ -196,6 +207,13 @@ impl Printer<'_> {
         let listed = |position: usize| list.get(position).copied().unwrap_or(Value::NONE);
         let same = |value| self.operand(value, inst.ty);
         let of = |value, ty| self.operand(value, Some(ty));
+        let copied = || {
+            commas([
+                self.displaced(listed(0), listed(1)),
+                self.displaced(listed(2), listed(3)),
+                of(listed(4), Type::Word),
+            ])
+        };
         match inst.op {
             Op::Const(_) | Op::Size(_) | Op::SymbolAddress(_) | Op::SlotAddress(_) | Op::ExitFrame => {
                 same(value)
@@ -222,11 +240,20 @@ impl Printer<'_> {
                 commas([self.address(x, y, access.scale, access.offset), self.operand(z, None)])
                     + &marks(access)
             }
-            Op::Copy(_) => commas([
-                self.displaced(listed(0), listed(1)),
-                self.displaced(listed(2), listed(3)),
-                of(listed(4), Type::Word),
-            ]),
+            Op::Copy(_) => copied(),
+            Op::Heap(op, _) => {
+                let operands = match op {
+                    HeapOp::Alloc => self.operands(list, list.iter().map(|_| Some(Type::Word))),
+                    HeapOp::Store(scale) => {
+                        commas([self.field([0, 1, 2].map(listed), scale), of(listed(3), Type::Ref)])
+                    }
+                    HeapOp::Load(scale) => self.field([0, 1, 2].map(listed), scale),
+                    HeapOp::Copy => copied(),
+                };
+                operands
+                    + &x.present()
+                        .map_or(String::new(), |context| format!(" with {}", of(context, Type::Word)))
+            }
             Op::Fill(_) => commas([
                 self.displaced(listed(0), listed(1)),
                 of(listed(2), Type::I32),

@@ -53,6 +53,7 @@ fn fixed_results(module: &Module, statement: &Statement) -> Option<Vec<Option<Ty
         Op::Call(..) => callee_signature(module, statement)?.results.iter().copied().map(Some).collect(),
         Op::Compare(_) => vec![Some(Type::I32)],
         Op::TagBits(_) | Op::ThreadAddress(_) | Op::ContextLoad(_) => vec![Some(Type::Word)],
+        Op::Heap(op, _) => op.result().into_iter().map(Some).collect(),
         Op::StackAdd => vec![Some(Type::StackPtr)],
         Op::Poll | Op::ContextStore(_) => Vec::new(),
         Op::Overflow(_) => vec![None, Some(Type::I32)],

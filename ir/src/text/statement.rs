@@ -8,7 +8,7 @@ use super::syntax::{
     Address, Binding, Block, Body, BodyMarks, Name, Operand, OperandKind, Position, Statement, Target,
 };
 use crate::verify::check_slot;
-use crate::{Access, AccessFlags, ContextWord, DataModel, Offset, Op, Scale, SlotData, TrapCode};
+use crate::{Access, AccessFlags, ContextWord, DataModel, HeapOp, Offset, Op, Scale, SlotData, TrapCode};
 
 impl<'s> Parser<'s, '_> {
     /// From `{` to `}`. It gives `None` if there were errors between them.
@@ -146,6 +146,7 @@ impl<'s> Parser<'s, '_> {
             targets: Vec::new(),
             cases: Vec::new(),
             signature: None,
+            context: None,
             position: None,
         };
         self.arguments(&mut statement)?;
@@ -178,7 +179,10 @@ impl<'s> Parser<'s, '_> {
             Op::Load(_) | Op::AtomicLoad(_) => (1, 0, 0),
             Op::Store(_) | Op::AtomicStore(_) | Op::AtomicRmw(..) => (1, 1, 0),
             Op::AtomicCas(_) | Op::Fill(_) => (1, 2, 0),
-            Op::Copy(_) => (2, 1, 0),
+            Op::Copy(_) | Op::Heap(HeapOp::Copy, _) => (2, 1, 0),
+            Op::Heap(HeapOp::Alloc, _) => (0, 2, 0),
+            Op::Heap(HeapOp::Store(_), _) => (1, 1, 0),
+            Op::Heap(HeapOp::Load(_), _) => (1, 0, 0),
             Op::Jump(_) => (0, 0, 1),
             Op::Branch(_) => (0, 1, 2),
             Op::Switch(..) => (0, 1, 1),
@@ -210,6 +214,14 @@ impl<'s> Parser<'s, '_> {
                 *mask = self.integer(0..=u8::MAX.into(), "a mask of tag bits")? as u8;
             }
             Op::Load(access) | Op::Store(access) => self.access_marks(access)?,
+            Op::Heap(op, _) => {
+                if *op == HeapOp::Alloc && self.eat(",") {
+                    statement.operands.extend(self.list(Self::operand)?);
+                }
+                if self.eat("with") {
+                    statement.context = Some(Box::new(self.operand()?));
+                }
+            }
             Op::ContextLoad(word) => self.context_word(word)?,
             Op::ContextStore(word) => {
                 self.context_word(word)?;

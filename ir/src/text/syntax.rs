@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::diagnostic::Span;
 use super::number::Number;
+use super::policy::PolicyLine;
 use crate::{Data, DataItem, Linkage, Offset, Op, Scale, Signature, SlotData, Type};
 
 /// A name without its sigil or quotes. The span has both.
@@ -36,7 +37,8 @@ pub(super) enum Piece<'s> {
 
 /// What holds for a whole module. Each has the place where it is said.
 #[derive(Default)]
-pub(super) struct Settings {
+pub(super) struct Settings<'s> {
+    pub policy: Option<(PolicyLine<'s>, Span)>,
     pub counted_polls: Option<Span>,
     pub pinned_words: Option<(u8, Span)>,
 }
@@ -88,6 +90,8 @@ pub(super) struct Statement<'s> {
     pub cases: Vec<(Number<'s>, Span)>,
     /// The signature of an indirect call.
     pub signature: Option<Box<(Signature, Span)>>,
+    /// What follows `with`.
+    pub context: Option<Box<Operand<'s>>>,
     pub position: Option<Position<'s>>,
 }
 

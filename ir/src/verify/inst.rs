@@ -21,6 +21,8 @@ pub(super) struct Checker<'a> {
     pub function: &'a Function,
     pub signature: &'a Signature,
     pub dominance: &'a Dominance,
+    /// Whether a pass may have turned sizes into numbers.
+    pub is_resolved: bool,
     pub block: Block,
     /// The first value of `block`.
     pub block_start: Value,
@@ -74,6 +76,9 @@ impl<'a> Checker<'a> {
                 if access.flags.contains(AccessFlags::TRAPPING | AccessFlags::SPECULATABLE) {
                     refuse!("a load cannot be both `trapping` and `speculatable`");
                 }
+                if access.flags.contains(AccessFlags::RELEASE) {
+                    refuse!("only a store can be a `release`");
+                }
                 (2, ty)
             }
             Op::Store(access) => {
@@ -83,7 +88,7 @@ impl<'a> Checker<'a> {
                     self.stackptr_store(x, y, access)?;
                 }
                 if !AccessFlags::TRAPPING.contains(access.flags) {
-                    refuse!("only a load can be `readonly` or `speculatable`");
+                    self.release(z, access)?;
                 }
                 (3, None)
             }
@@ -106,6 +111,7 @@ impl<'a> Checker<'a> {
                 (3, Some(self.pair(y, z, TypeSet::INT_OR_REF)?))
             }
             Op::Fence | Op::Trap(_) => (0, None),
+            Op::Heap(op, list) => (1, self.heap_operation(op, x, list).map(|()| op.result())?),
             Op::StackAdd | Op::Poll | Op::ContextLoad(_) | Op::ContextStore(_) | Op::Throw { .. } => {
                 self.guest_operation(op, x, y)?
             }
@@ -232,6 +238,17 @@ impl<'a> Checker<'a> {
             Some(narrow) if !narrow.accepts(ty) => refuse!("{ty} cannot be narrowed to {}", narrow.name()),
             _ => check_offset(access.offset),
         }
+    }
+
+    /// Checks a store that has other marks than `trapping`.
+    fn release(&self, value: Value, access: Access) -> Checked {
+        if !(AccessFlags::TRAPPING | AccessFlags::RELEASE).contains(access.flags) {
+            refuse!("only a load can be `readonly` or `speculatable`");
+        }
+        if access.flags != AccessFlags::RELEASE {
+            refuse!("a store cannot be both `trapping` and a `release`");
+        }
+        self.among(value, TypeSet::INT_OR_REF, "the value of a `release`").map(drop)
     }
 
     /// Checks a symbol whose address is taken in the way that suits a thread-local one, or any other.

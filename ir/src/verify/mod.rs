@@ -2,13 +2,14 @@
 //!
 //! A [`Function`] is already sound in shape: whatever it mentions exists, every operand has a type, and
 //! each block ends in its only terminator. This adds the types, dominance (`dominance.rs`), the rules of
-//! each operation (`inst.rs`) and of `guest` code (`guest.rs`), and the references into the module. In a block
-//! that cannot be reached, everything is checked but dominance.
+//! each operation (`inst.rs`), of `guest` code (`guest.rs`) and of policies (`heap.rs`), and the references into
+//! the module. In a block that cannot be reached, everything is checked but dominance.
 //!
 //! It is one pass over the instructions, and allocates only to grow its scratch memory or report an error.
 
 mod dominance;
 mod guest;
+mod heap;
 mod inst;
 
 use crate::{
@@ -16,6 +17,7 @@ use crate::{
     WordSize, text,
 };
 use dominance::Dominance;
+pub(crate) use heap::check_policy;
 use inst::{Checker, joined};
 
 /// Returns an error with a formatted cause, and keeps the formatting off the usual path.
@@ -64,6 +66,7 @@ impl<'m> Verified<'m> {
 pub struct Verifier {
     dominance: Dominance,
     frame_pointers: guest::FramePointers,
+    is_resolved: bool,
 }
 
 impl Verifier {
@@ -74,7 +77,15 @@ impl Verifier {
         self.verify_body(module, id, module.function(id).ok_or_else(undefined)?)
     }
 
-    /// Checks `function` as a body for `id`, such as the output of a pass.
+    /// Checks the output of a pass, in which sizes may have become numbers for one word size.
+    pub fn verify_output(&mut self, module: &Module, id: FuncId, function: &Function) -> Result<(), Error> {
+        self.is_resolved = true;
+        let verified = self.verify_body(module, id, function);
+        self.is_resolved = false;
+        verified.map(drop)
+    }
+
+    /// Checks `function` as a body for `id`.
     pub fn verify_body<'m>(
         &mut self,
         module: &'m Module,
@@ -100,7 +111,9 @@ impl Verifier {
     ) -> Result<(), Error> {
         self.dominance.compute(function);
         let (dominance, block, at) = (&self.dominance, Block::ENTRY, Value::new(0));
-        let mut checker = Checker { module, function, signature, dominance, block, block_start: at, at };
+        let is_resolved = self.is_resolved;
+        let mut checker =
+            Checker { module, function, signature, dominance, is_resolved, block, block_start: at, at };
         let blocks = function.blocks().iter().map(|block| (block, function.body(block)));
         for (block, values) in [(Block::ENTRY, function.constants())].into_iter().chain(blocks) {
             checker.block = block;

@@ -63,6 +63,7 @@ fn wanted_of_guests() -> BTreeSet<String> {
     wanted.extend(
         Service::ALL
             .iter()
+            .filter(|service| !service.is_of_heap())
             .map(|service| service.name())
             .filter(|name| !unused.contains(name))
             .map(String::from),
