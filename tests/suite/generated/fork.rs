@@ -5,6 +5,7 @@ use std::{mem, ptr, slice};
 
 use springtail::{Jit, stack};
 
+use super::guest::Harassment;
 use super::native::{Child, REPORT_SIZE, child};
 
 const SECONDS_OF_CPU: libc::rlim_t = 2;
@@ -12,12 +13,12 @@ const SIGNALS: [c_int; 7] =
     [libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGTRAP, libc::SIGABRT, libc::SIGXCPU];
 
 /// Runs the JIT's program, and gives the child's report.
-pub fn run(jit: &Jit) -> String {
-    (0..10).find_map(|_| run_in_child(jit)).expect("a child starts")
+pub fn run(jit: &Jit, harassment: Harassment) -> String {
+    (0..10).find_map(|_| run_in_child(jit, harassment)).expect("a child starts")
 }
 
 /// `None` if the child could not start, because another thread held a lock at the fork.
-fn run_in_child(jit: &Jit) -> Option<String> {
+fn run_in_child(jit: &Jit, harassment: Harassment) -> Option<String> {
     // SAFETY: the mapping is new, and each process uses it in turn. The child never returns.
     unsafe {
         let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
@@ -26,7 +27,7 @@ fn run_in_child(jit: &Jit) -> Option<String> {
         let pid = libc::fork();
         assert!(pid >= 0, "fork failed");
         if pid == 0 {
-            Child::new(jit, slice::from_raw_parts_mut(shared.cast(), REPORT_SIZE)).run(prepare);
+            Child::new(jit, harassment, slice::from_raw_parts_mut(shared.cast(), REPORT_SIZE)).run(prepare);
         }
         let mut status = 0;
         while libc::waitpid(pid, &mut status, 0) != pid {}
@@ -46,7 +47,8 @@ fn prepare() {
         // This takes each lock that the walker needs.
         libc::alarm(2);
         stack::springtail_find_table(run as *const u8 as _);
-        libc::alarm(0);
+        // The runtime has locks of its own, which are taken later if at all.
+        libc::alarm(60);
 
         libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
         libc::setrlimit(

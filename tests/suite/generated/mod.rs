@@ -4,6 +4,7 @@
 #[cfg_attr(windows, path = "thread.rs")]
 mod apart;
 mod coverage;
+mod guest;
 mod native;
 
 use std::collections::HashSet;
@@ -11,6 +12,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::{env, fs, thread};
 
+use guest::Harassment;
 use quickcheck::{Gen, QuickCheck};
 use springtail::ir::interp::Stop;
 use springtail::ir::{BinaryOp, Module, Op, WordSize, text};
@@ -71,20 +73,26 @@ fn check<W>(
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-/// A way to compile for this process.
-type Way = (&'static str, Target, Options);
+/// A way to compile for this process, and to run `guest` code.
+type Way = (&'static str, Target, Options, Harassment);
 
 fn ways() -> Vec<Way> {
-    let way = |name, target, level, few_registers| {
+    let way = |name, target, level, few_registers, [moves_stacks, collects_at_polls]: [bool; 2]| {
         let mut options = Options::default();
         (options.level, options.few_registers, options.jit_capacity) = (level, few_registers, Some(16 << 20));
-        (name, target, options)
+        (name, target, options, Harassment { moves_stacks, collects_at_polls })
     };
     vec![
-        way("-O0", Target::native(), OptLevel::O0, false),
-        way("-O0 with few registers, for the baseline processor", Target::host(), OptLevel::O0, true),
-        way("-O2 for the baseline processor", Target::host(), OptLevel::O2, false),
-        way("-O2 with few registers", Target::native(), OptLevel::O2, true),
+        way("-O0", Target::native(), OptLevel::O0, false, [false, false]),
+        way(
+            "-O0 with few registers, for the baseline processor",
+            Target::host(),
+            OptLevel::O0,
+            true,
+            [true, false],
+        ),
+        way("-O2 for the baseline processor", Target::host(), OptLevel::O2, false, [true, true]),
+        way("-O2 with few registers", Target::native(), OptLevel::O2, true, [false, true]),
     ]
 }
 
@@ -94,11 +102,15 @@ fn miscompilation(module: &Module, ways: &[Way]) -> Option<(usize, String)> {
         Err(Stop::Exhausted(_)) => return None,
         Err(stop) => return Some((0, format!("Invalid: {stop}"))),
     };
-    ways.iter().enumerate().find_map(|(index, &(name, target, options))| {
-        let actual = native::outcome(module, &target, options);
+    ways.iter().enumerate().find_map(|(index, &(name, target, options, harassment))| {
+        let actual = native::outcome(module, &target, options, harassment);
         let kind = actual.split_once(':').map_or("Differs", |(kind, _)| kind);
-        (actual != expected)
-            .then(|| (index, format!("{kind}: at {name}\ninterpreted: {expected}\ncompiled:    {actual}")))
+        (actual != expected).then(|| {
+            (
+                index,
+                format!("{kind}: at {name}, {harassment:?}\ninterpreted: {expected}\ncompiled:    {actual}"),
+            )
+        })
     })
 }
 
@@ -121,12 +133,17 @@ fn compiled_code_agrees_with_the_interpreter() {
     });
 }
 
+#[test]
+fn compiled_guest_code_agrees_with_the_interpreter() {
+    with_deep_stack(|| check("compiled", GUEST, seeds(30), &ways(), miscompilation));
+}
+
 /// Code for another processor cannot run here, but the compiler must accept every program.
 #[test]
 fn every_target_compiles_every_program() {
     let targets: Vec<_> =
         Target::all().into_iter().filter(|target| target.arch() != Target::host().arch()).collect();
-    check("cross", NATIVE, seeds(15), &targets, |module, targets| {
+    let fault = |module: &Module, targets: &[Target]| {
         targets.iter().enumerate().find_map(|(index, target)| {
             let write =
                 std::panic::AssertUnwindSafe(|| springtail::write_object(module, target, Options::default()));
@@ -135,7 +152,8 @@ fn every_target_compiles_every_program() {
                 Err(_) => Some((index, format!("Panicked: for {target}"))),
             }
         })
-    });
+    };
+    [NATIVE, GUEST].into_iter().for_each(|family| check("cross", family, seeds(8), &targets, fault));
 }
 
 #[test]

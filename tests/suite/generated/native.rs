@@ -8,17 +8,19 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::{panic, ptr, slice};
 
-use springtail::ir::{Error, Module, Scalar};
+use springtail::ir::{CallConv, Error, Module, Scalar};
 use springtail::{Jit, Options, Target, stack};
 use springtail_testkit::programs::{End, IMPORTS, Import, Outcome, Roots, World, set_native_handler};
 
 use super::apart;
+use super::guest::{self, Harassment};
 
 pub const REPORT_SIZE: usize = 4096;
 
 /// The state of a child.
 pub struct Child<'a> {
     jit: &'a Jit,
+    harassment: Harassment,
     world: World,
     /// Where it writes how it ended, with a NUL after.
     report: &'a mut [u8],
@@ -35,7 +37,7 @@ pub fn child() -> &'static mut Child<'static> {
 }
 
 /// The text of the program's [`Outcome`], or of whatever went wrong instead.
-pub fn outcome(module: &Module, target: &Target, options: Options) -> String {
+pub fn outcome(module: &Module, target: &Target, options: Options, harassment: Harassment) -> String {
     set_native_handler(call_import);
     let compile = panic::AssertUnwindSafe(|| {
         let mut jit = Jit::for_target(module.clone(), target, options)?;
@@ -43,7 +45,7 @@ pub fn outcome(module: &Module, target: &Target, options: Options) -> String {
         jit.finalize().map(|()| jit)
     });
     match panic::catch_unwind(compile) {
-        Ok(Ok(jit)) => apart::run(&jit),
+        Ok(Ok(jit)) => apart::run(&jit, harassment),
         Ok(Err(error)) => format!("Refused: {error}"),
         Err(payload) => {
             let text = payload.downcast_ref::<String>().map(String::as_str);
@@ -70,7 +72,7 @@ fn call_import(import: &Import, args: &[Scalar]) -> u64 {
 
 /// Changes all the registers that a C function may, which the Rust code above would not do by itself.
 #[inline(never)]
-fn spoil_registers() {
+pub fn spoil_registers() {
     // SAFETY: each block writes only registers that `clobber_abi` declares, or that it names.
     unsafe {
         #[cfg(target_arch = "x86_64")]
@@ -98,18 +100,32 @@ fn spoil_registers() {
 }
 
 impl<'a> Child<'a> {
-    pub fn new(jit: &'a Jit, report: &'a mut [u8]) -> Child<'a> {
-        Child { jit, world: World::native(), report }
+    pub fn new(jit: &'a Jit, harassment: Harassment, report: &'a mut [u8]) -> Child<'a> {
+        Child { jit, harassment, world: World::native(), report }
     }
 
     /// Calls `@main`, after `prepare` has installed the handlers.
     pub fn run(&mut self, prepare: fn()) -> ! {
-        let main = self.jit.function::<unsafe extern "C" fn() -> i32>("main").expect("there is a @main");
+        let (jit, harassment, is_guest) = (self.jit, self.harassment, self.is_guest());
         CHILD.set(ptr::from_mut(self).cast());
         prepare();
+        if is_guest {
+            let main =
+                jit.module().lookup("main").and_then(|main| jit.address(main)).expect("there is a @main");
+            let end = guest::run(jit.module(), main, harassment);
+            child().end(end);
+        }
+        let main = jit.function::<unsafe extern "C" fn() -> i32>("main").expect("there is a @main");
         // SAFETY: the program is sound unless it is miscompiled, which is why it runs here.
         let result = unsafe { main() };
         child().end(End::Returned(result))
+    }
+
+    fn is_guest(&self) -> bool {
+        let module = self.jit.module();
+        module
+            .lookup_function("main")
+            .is_some_and(|main| module.function_signature(main).conv == CallConv::Guest)
     }
 
     /// Ends at the signal or exception `code`. For an illegal instruction, `address` is its own.
@@ -149,6 +165,14 @@ impl Roots for Child<'_> {
                 *root =
                     self.world.forward(*root as u64).map_err(|error| error.in_symbol(outermost))? as usize;
             }
+        }
+        if self.is_guest() {
+            let mut outcome = Ok(());
+            guest::visit_roots(|root| match self.world.forward(*root as u64) {
+                Ok(new) => *root = new as usize,
+                Err(error) => outcome = Err(error),
+            });
+            return outcome;
         }
         if outermost == "main" { Ok(()) } else { Err(Error::new(format!("the walk ended in {outermost}"))) }
     }

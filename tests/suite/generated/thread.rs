@@ -10,6 +10,7 @@ use windows_sys::Win32::System::Threading::{
     CreateThread, INFINITE, STACK_SIZE_PARAM_IS_A_RESERVATION, TerminateThread, WaitForSingleObject,
 };
 
+use super::guest::Harassment;
 use super::native::{Child, REPORT_SIZE, child};
 use crate::faults;
 pub use crate::faults::abandon_thread as leave;
@@ -18,7 +19,7 @@ const STACK_SIZE: usize = 32 << 20;
 const MILLISECONDS: u32 = 30_000;
 
 /// Runs the JIT's program, and gives the child's report.
-pub fn run(jit: &Jit) -> String {
+pub fn run(jit: &Jit, harassment: Harassment) -> String {
     unsafe extern "system" fn start(state: *mut c_void) -> u32 {
         let prepare =
             || faults::catch(|fault| child().fault(fault.code, fault.is_illegal_instruction, fault.pc));
@@ -26,7 +27,7 @@ pub fn run(jit: &Jit) -> String {
         unsafe { &mut *state.cast::<Child>() }.run(prepare)
     }
     let mut report = [0; REPORT_SIZE];
-    let mut state = Child::new(jit, &mut report);
+    let mut state = Child::new(jit, harassment, &mut report);
     // SAFETY: the thread has ended, one way or the other, before its state is used again.
     unsafe {
         let (state, flags) = (ptr::from_mut(&mut state).cast(), STACK_SIZE_PARAM_IS_A_RESERVATION);
