@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use super::context::{Context, PREEMPT, RUN_HOOK};
+use super::system::HeldSignals;
 
 /// A handle on an attached [`Thread`](super::Thread). It neither locks nor allocates, so a signal handler may use it.
 /// Once the thread is detached it does nothing.
@@ -65,7 +66,9 @@ impl Timer {
                 }
             }
         };
-        let thread = thread::Builder::new().name("springtail timer".into()).spawn(tick)?;
+        // It runs none of the program's code, and so none of its signal handlers.
+        let thread =
+            HeldSignals::during(|_| thread::Builder::new().name("springtail timer".into()).spawn(tick))?;
         Ok(Timer { running: Some((sender, thread)) })
     }
 

@@ -28,6 +28,7 @@ pub use remote::Remote;
 use table::{Phase, Table};
 pub(super) use worker::Worker;
 
+use super::system::HeldSignals;
 use super::thread::DEFAULT_SLICE;
 use super::{Current, Ending, Error, Interrupter, Name, Process, Thread, Timer, World, lock};
 use crate::heap::{self, Heap};
@@ -209,7 +210,13 @@ impl Scheduler {
             }
             let builder =
                 thread::Builder::new().name("springtail worker".into()).stack_size(NATIVE_STACK_SIZE);
-            match builder.spawn(work) {
+            let spawn = |signals: HeldSignals| {
+                builder.spawn(move || {
+                    signals.release();
+                    work();
+                })
+            };
+            match HeldSignals::during(spawn) {
                 Ok(thread) => threads.push(thread),
                 Err(cause) => {
                     shared.finish(Some(Err(Error::NoThread(cause))));

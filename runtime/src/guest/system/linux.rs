@@ -1,5 +1,6 @@
 //! Pages, signals and the native stack on Linux.
 
+use std::cell::Cell;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -69,9 +70,16 @@ pub(in crate::guest) fn is_in_this_module(address: usize) -> bool {
 }
 
 /// Keeps this thread's signal handlers off guest stacks, until it is dropped.
+///
+/// Handlers that were written for the thread's own stack are sent to the signal stack for good. So a small one, such
+/// as Rust gives each of its threads, is replaced for as long as the thread lasts.
 pub(in crate::guest) struct SignalStack {
-    /// Ours and the one that it replaced, unless the thread had one that was large enough.
-    replacement: Option<(Pages, libc::stack_t)>,
+    /// Ours, unless the thread had one that was large enough, or keeps ours.
+    pages: Option<Pages>,
+}
+
+thread_local! {
+    static KEPT: Cell<Option<SignalStack>> = const { Cell::new(None) };
 }
 
 impl SignalStack {
@@ -79,33 +87,65 @@ impl SignalStack {
 
     pub fn install() -> Option<SignalStack> {
         move_handlers_to_signal_stacks();
-        // SAFETY: zeros are a valid `stack_t`, and the pages stay until the old stack is back.
+        // SAFETY: zeros are a valid `stack_t`, and the pages stay until they are no longer the signal stack.
         unsafe {
             let mut old: libc::stack_t = mem::zeroed();
             libc::sigaltstack(ptr::null(), &mut old);
-            if old.ss_flags & libc::SS_DISABLE == 0 && old.ss_size >= Self::SIZE {
-                return Some(SignalStack { replacement: None });
+            let had_one = old.ss_flags & libc::SS_DISABLE == 0;
+            if had_one && old.ss_size >= Self::SIZE {
+                return Some(SignalStack { pages: None });
             }
             // The lowest page stays inaccessible, to stop a handler that overflows.
             let pages = Pages::reserve(PAGE + Self::SIZE)?;
             let start = pages.start() + PAGE;
             let new = libc::stack_t { ss_sp: start as *mut _, ss_flags: 0, ss_size: Self::SIZE };
             let is_installed = commit(start, Self::SIZE) && libc::sigaltstack(&new, ptr::null_mut()) == 0;
-            is_installed.then(|| SignalStack { replacement: Some((pages, old)) })
+            let mut own = Some(is_installed.then(|| SignalStack { pages: Some(pages) })?);
+            if had_one {
+                let _ = KEPT.try_with(|kept| kept.set(own.replace(SignalStack { pages: None })));
+            }
+            own
         }
     }
 }
 
 impl Drop for SignalStack {
     fn drop(&mut self) {
-        let Some((pages, old)) = &self.replacement else { return };
-        // SAFETY: the old stack is as its owner left it. One that was set after ours is left in place.
+        let Some(pages) = &self.pages else { return };
+        // SAFETY: zeros are a valid `stack_t`. A stack that was set after ours is left in place.
         unsafe {
             let mut current: libc::stack_t = mem::zeroed();
             libc::sigaltstack(ptr::null(), &mut current);
             if current.ss_sp as usize == pages.start() + PAGE {
-                libc::sigaltstack(old, ptr::null_mut());
+                libc::sigaltstack(&libc::stack_t { ss_flags: libc::SS_DISABLE, ..current }, ptr::null_mut());
             }
+        }
+    }
+}
+
+/// Keeps signals from a new thread of the runtime, whose signal stack is still the small one that Rust gave it. This
+/// is the mask that the thread would have inherited.
+pub(in crate::guest) struct HeldSignals(libc::sigset_t);
+
+impl HeldSignals {
+    /// Calls `spawn` with every signal blocked, so that its thread starts in that state.
+    pub fn during<T>(spawn: impl FnOnce(HeldSignals) -> T) -> T {
+        // SAFETY: zeros are a valid set, and the mask is put back.
+        unsafe {
+            let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+            let result = spawn(HeldSignals(before));
+            libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+            result
+        }
+    }
+
+    /// Lets the new thread take signals, unless the system refuses it a stack for them.
+    pub fn release(self) {
+        if SignalStack::install().is_some() {
+            // SAFETY: the set came from the same call.
+            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
         }
     }
 }

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 #[cfg_attr(windows, path = "windows.rs")]
 mod calls;
 
-pub(super) use calls::{SignalStack, is_in_this_module, native_stack};
+pub(super) use calls::{HeldSignals, SignalStack, is_in_this_module, native_stack};
 
 /// A multiple of the page size of every supported system.
 pub(super) const PAGE: usize = 64 << 10;

@@ -58,3 +58,14 @@ impl SignalStack {
         Some(SignalStack)
     }
 }
+
+/// Nor is there anything to hold back.
+pub(in crate::guest) struct HeldSignals;
+
+impl HeldSignals {
+    pub fn during<T>(spawn: impl FnOnce(HeldSignals) -> T) -> T {
+        spawn(HeldSignals)
+    }
+
+    pub fn release(self) {}
+}
