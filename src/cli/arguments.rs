@@ -73,7 +73,7 @@ pub enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         /// How to translate WebAssembly
-        #[arg(long, value_name = "MODE", default_value = "native")]
+        #[arg(long, value_name = "MODE", default_value = "guest")]
         wasm: WasmMode,
         #[command(flatten)]
         compiling: Compiling,
@@ -123,12 +123,14 @@ pub struct Input {
     /// A .sir, .wat or .wasm file, or `-` for standard input
     pub file: PathBuf,
     /// How to translate WebAssembly
-    #[arg(long, value_name = "MODE", default_value = "native")]
+    #[arg(long, value_name = "MODE", default_value = "guest")]
     pub wasm: WasmMode,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum WasmMode {
+    /// To `guest` functions with explicit checks; a trap is a throw
+    Guest,
     /// To `tail` functions on the native stack; a trap ends the program
     Native,
 }

@@ -18,7 +18,7 @@ use clap::Parser;
 use springtail::ir::{self, Module, SymbolKind, Verifier, text};
 use springtail::{OptLevel, Options, Target};
 
-use arguments::{Command, WasmMode};
+use arguments::Command;
 use failure::{Failure, Status};
 use program::Program;
 
@@ -44,8 +44,8 @@ fn parse_and_perform() -> ExitCode {
 fn perform(command: Command) -> Result<u8, Failure> {
     match command {
         Command::Run(arguments) => return run::run(&arguments),
-        Command::Wast { files, wasm: WasmMode::Native, compiling } => {
-            return script::run(&files, compiling.options(OptLevel::O0));
+        Command::Wast { files, wasm, compiling } => {
+            return script::run(&files, wasm, compiling.options(OptLevel::O0));
         }
         Command::Build { input, output, debug_info, function_sections, machine, linking, compiling } => {
             let target = machine.target()?;

@@ -1,12 +1,13 @@
 //! Reads a file of any of the three formats as a module, and takes positions back to that file.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use springtail::Target;
 use springtail::ir::{Module, text};
 use springtail::stack::Position;
-use springtail_wasm::Entries;
+use springtail_wasm::{Entries, Mode};
 
 use super::arguments::{Input, WasmMode};
 use super::failure::{Failure, Status};
@@ -42,7 +43,7 @@ impl Program {
         options: springtail_wasm::Options,
         with_positions: bool,
     ) -> Result<Program, Failure> {
-        let Input { file, wasm: WasmMode::Native } = input;
+        let Input { file, wasm } = input;
         let (name, bytes) = source::read(file)?;
         let extension = file.extension().and_then(OsStr::to_str);
         let (mut phases, start) = (Vec::new(), Instant::now());
@@ -65,6 +66,10 @@ impl Program {
         };
 
         let (mut options, start) = (options, Instant::now());
+        options.mode = match wasm {
+            WasmMode::Guest => Mode::GUEST,
+            WasmMode::Native => Mode::Native,
+        };
         options.file_name = with_positions.then_some(&name);
         let translation = springtail_wasm::translate(&binary, options).map_err(|error| {
             let position = Position { file: &name, line: 1, column: error.offset as u32 };
@@ -112,6 +117,27 @@ impl Origin {
             },
             Origin::WasmBinary(name) => plain(format!("{name}, byte {:#x}", position.column)),
         }
+    }
+
+    /// Why a process stopped: a message, and then a line for each frame of its trace. In WebAssembly the place that
+    /// ends such a line is a byte offset, which this takes back to the file.
+    pub fn stopped(&self, ending: impl Display) -> Failure {
+        let start = format!(" at {}:1:", self.name());
+        let relocate = |line: &str| {
+            let (frame, offset) = line.rsplit_once(&start)?;
+            let offset: u64 = offset.parse().ok()?;
+            Some(match self {
+                Origin::Ir(_) => return None,
+                Origin::WasmText(source) => match wat::locate(source, offset) {
+                    Some(at) => format!("{frame} at {}", source.place(at)),
+                    None => frame.into(),
+                },
+                Origin::WasmBinary(name) => format!("{frame} at {name}, byte {offset:#x}"),
+            })
+        };
+        let text = ending.to_string();
+        let lines: Vec<_> = text.lines().map(|line| relocate(line).unwrap_or_else(|| line.into())).collect();
+        Failure::new(Status::Stopped, lines.join("\n"))
     }
 
     /// Why the program could not be compiled or linked.

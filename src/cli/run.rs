@@ -68,7 +68,7 @@ fn compile_and_call(
     results.or_else(|error| match error {
         springtail::Error::Ended(ending) => match ending.outcome {
             Outcome::Halted { status } if arguments.invoke.is_none() => Ok(vec![(status as i32).into()]),
-            _ => Err(Failure::new(Status::Stopped, ending)),
+            _ => Err(origin.stopped(ending)),
         },
         springtail::Error::Guest(error) => Err(Failure::new(Status::Stopped, error)),
         error => Err(origin.failure(error)),
@@ -95,7 +95,7 @@ fn interpret(
         let (status, message) = match (&stop, error.symbol()) {
             (&Stop::Halted(status, _), _) if is_main => return Ok(vec![(status as i32).into()]),
             (Stop::Threw(..) | Stop::Halted(..) | Stop::Killed(_) | Stop::Deadlocked(_), _) => {
-                return Err(Failure::new(Status::Stopped, error));
+                return Err(origin.stopped(error));
             }
             (Stop::Trap(code, _), Some(function)) => {
                 (Status::Stopped, format!("trap: {code} in @{function}"))

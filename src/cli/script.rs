@@ -1,24 +1,27 @@
 //! `springtail wast`: runs WebAssembly conformance scripts in the JIT.
 //!
-//! A trap ends the process, so an assertion that expects one is skipped and its call is never made. What
+//! In guest mode a trap is an exception, whose code must be that of the reason that the script gives. In native
+//! mode a trap ends the process, so an assertion that expects one is skipped and its call is never made. What
 //! that call would have stored before trapping is then missing, so a later failure in the same instance
 //! says that it may be the cause.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
+use std::{fmt, mem};
 
-use springtail::ir::{Scalar, Type};
+use springtail::guest::{self, Ending};
+use springtail::ir::{Scalar, TrapCode, Type};
 use springtail::{Jit, Options, Target, Timings};
-use springtail_wasm::{Entries, ErrorKind};
+use springtail_wasm::{Entries, ErrorKind, Mode};
 use wast::core::{NanPattern, WastArgCore, WastRetCore};
 use wast::parser::{self, ParseBuffer};
 use wast::token::Id;
 use wast::{QuoteWat, Wast, WastArg, WastDirective, WastExecute, WastInvoke, WastRet};
 
+use super::arguments::WasmMode;
 use super::failure::{Failure, Status};
 use super::faults::{self, Fault};
 use super::source::{self, Source};
@@ -26,6 +29,52 @@ use super::{output, wat};
 
 /// How many failures of one script are shown. The rest are only counted.
 const MOST_SHOWN: usize = 20;
+
+/// Scripts exhaust the stack on purpose, which a small one makes quick.
+const STACK_LIMIT: u32 = 256 << 10;
+
+/// How each of the specification's reasons for a trap starts, and ours for it.
+const REASONS: &[(&str, TrapCode)] = &[
+    ("unreachable", TrapCode::Unreachable),
+    ("integer divide by zero", TrapCode::DivideByZero),
+    ("integer overflow", TrapCode::Overflow),
+    ("out of bounds", TrapCode::OutOfBounds),
+    ("invalid conversion", TrapCode::BadConversion),
+    ("undefined element", TrapCode::BadCall),
+    ("uninitialized element", TrapCode::BadCall),
+    ("indirect call", TrapCode::BadCall),
+    ("call stack exhausted", TrapCode::StackOverflow),
+];
+
+/// Why a directive did not run to its end.
+enum Problem {
+    Trap(TrapCode),
+    Other(String),
+}
+
+impl<T: Into<String>> From<T> for Problem {
+    fn from(message: T) -> Problem {
+        Problem::Other(message.into())
+    }
+}
+
+impl Problem {
+    fn of_call(error: springtail::Error) -> Problem {
+        if let springtail::Error::Ended(Ending { outcome: guest::Outcome::Threw { code, .. }, .. }) = error
+            && let Some(trap) = TrapCode::from_exception_code(code as i64)
+        {
+            return Problem::Trap(trap);
+        }
+        error.to_string().into()
+    }
+
+    fn message(self) -> String {
+        match self {
+            Problem::Trap(code) => format!("unexpected trap: {code}"),
+            Problem::Other(message) => message,
+        }
+    }
+}
 
 enum Outcome {
     Passed,
@@ -48,7 +97,11 @@ impl fmt::Display for Tally {
 }
 
 /// Runs the scripts, and prints a line for each kind of assertion and then the total.
-pub fn run(paths: &[PathBuf], options: Options) -> Result<u8, Failure> {
+pub fn run(paths: &[PathBuf], mode: WasmMode, options: Options) -> Result<u8, Failure> {
+    let mode = match mode {
+        WasmMode::Guest => Mode::Guest { stack_limit: STACK_LIMIT },
+        WasmMode::Native => Mode::Native,
+    };
     let mut tallies = BTreeMap::<&str, Tally>::new();
     let mut phases = Vec::new();
     for path in paths {
@@ -56,7 +109,7 @@ pub fn run(paths: &[PathBuf], options: Options) -> Result<u8, Failure> {
         let source = Source::decode(name, bytes)?;
         let buffer = ParseBuffer::new(&source.text).map_err(|error| wat::failure(&source, &error))?;
         let Wast { directives } = parser::parse(&buffer).map_err(|error| wat::failure(&source, &error))?;
-        let mut script = Script { options, phases: &mut phases, latest: None, named: BTreeMap::new() };
+        let mut script = Script { mode, options, phases: &mut phases, latest: None, named: BTreeMap::new() };
         let mut failures = 0;
         for directive in directives {
             let (kind, at) = (kind(&directive), directive.span().offset());
@@ -65,11 +118,11 @@ pub fn run(paths: &[PathBuf], options: Options) -> Result<u8, Failure> {
                 Ok(Outcome::Done) => {}
                 Ok(Outcome::Passed) => tallies.entry(kind).or_default().passed += 1,
                 Ok(Outcome::Skipped) => tallies.entry(kind).or_default().skipped += 1,
-                Err(message) => {
+                Err(problem) => {
                     tallies.entry(kind).or_default().failed += 1;
                     failures += 1;
                     if failures <= MOST_SHOWN {
-                        output::report(source.diagnostic(&message, at..at));
+                        output::report(source.diagnostic(&problem.message(), at..at));
                     }
                 }
             }
@@ -116,6 +169,7 @@ impl Drop for Instance {
 }
 
 struct Script<'a> {
+    mode: Mode,
     options: Options,
     /// The time of each phase, over all modules.
     phases: &'a mut Vec<(&'static str, Duration)>,
@@ -124,49 +178,61 @@ struct Script<'a> {
 }
 
 impl Script<'_> {
-    fn perform(&mut self, directive: WastDirective) -> Result<Outcome, String> {
+    fn perform(&mut self, directive: WastDirective) -> Result<Outcome, Problem> {
         match directive {
             WastDirective::Module(module) => self.instantiate(module).map(|()| Outcome::Done),
             WastDirective::Invoke(call) => self.invoke(&call).map(|_| Outcome::Done),
             WastDirective::AssertReturn { exec: WastExecute::Invoke(call), results, .. } => {
                 self.assert_return(&call, &results).map(|()| Outcome::Passed)
             }
-            WastDirective::AssertTrap { exec: WastExecute::Invoke(call), .. }
-            | WastDirective::AssertExhaustion { call, .. } => {
-                self.instance(call.module)?.has_skipped_call.set(true);
-                Ok(Outcome::Skipped)
+            WastDirective::AssertTrap { exec, message, .. } => self.assert_trap(exec, message),
+            WastDirective::AssertExhaustion { call, message, .. } => {
+                self.assert_trap(WastExecute::Invoke(call), message)
             }
-            WastDirective::AssertTrap { .. } => Ok(Outcome::Skipped),
             WastDirective::AssertInvalid { mut module, message, .. } => {
-                assert_refused(&module.encode().map_err(|error| error.message())?, message)
+                self.assert_refused(&module.encode().map_err(|error| error.message())?, message)
             }
             WastDirective::AssertMalformed { mut module, message, .. } => match module.encode() {
-                Ok(binary) => assert_refused(&binary, message),
+                Ok(binary) => self.assert_refused(&binary, message),
                 Err(_) => Ok(Outcome::Passed),
             },
             _ => Err("this directive is not supported".into()),
         }
     }
 
-    fn instantiate(&mut self, mut module: QuoteWat) -> Result<(), String> {
+    fn instantiate(&mut self, module: QuoteWat) -> Result<(), Problem> {
         // If this module fails, what follows must not run against an earlier one.
         let name = module.name().map(|name| name.name());
         self.latest = None;
         name.and_then(|name| self.named.remove(name));
 
-        let binary = module.encode().map_err(|error| error.message())?;
-        let translation = translate(&binary).map_err(|error| error.to_string())?;
-        let mut jit = Jit::new(translation.module, self.options).map_err(|error| error.to_string())?;
-        jit.finalize().map_err(|error| error.to_string())?;
-        self.add_timings(&jit.timings());
-        let entries = translation.entries;
-        // SAFETY: translated WebAssembly keeps to its own memory, and with no arguments reads no `argv`.
-        unsafe { faults::invoke(&mut jit, entries.instantiate, &[0.into(), Scalar::word(0)]) }
-            .map_err(|error| error.to_string())?;
-        let instance = Rc::new(Instance { jit: jit.into(), entries, has_skipped_call: false.into() });
+        let instance = Rc::new(self.new_instance(module)?);
         self.named.extend(name.map(|name| (name.to_owned(), instance.clone())));
         self.latest = Some(instance);
         Ok(())
+    }
+
+    fn new_instance(&mut self, mut module: QuoteWat) -> Result<Instance, Problem> {
+        let binary = module.encode().map_err(|error| error.message())?;
+        let translation = self.translate(&binary).map_err(|error| error.to_string())?;
+        let mut jit = Jit::new(translation.module, self.options).map_err(|error| error.to_string())?;
+        jit.finalize().map_err(|error| error.to_string())?;
+        self.add_timings(&jit.timings());
+        let instantiate = translation.entries.instantiate;
+        let mut instance =
+            Instance { jit: jit.into(), entries: translation.entries, has_skipped_call: false.into() };
+        // SAFETY: translated WebAssembly keeps to its own memory, and with no arguments reads no `argv`.
+        let result =
+            unsafe { faults::invoke(instance.jit.get_mut(), instantiate, &[0.into(), Scalar::word(0)]) };
+        match result.map_err(Problem::of_call) {
+            Ok(_) => Ok(instance),
+            Err(trap @ Problem::Trap(_)) => Err(trap),
+            Err(problem) => {
+                // It may not have started, and then there is no memory to release.
+                mem::forget(instance);
+                Err(problem)
+            }
+        }
     }
 
     fn add_timings(&mut self, timings: &Timings) {
@@ -183,17 +249,41 @@ impl Script<'_> {
         Ok(instance.ok_or("there is no module to call")?)
     }
 
-    fn invoke(&self, call: &WastInvoke) -> Result<Vec<Scalar>, String> {
+    fn invoke(&self, call: &WastInvoke) -> Result<Vec<Scalar>, Problem> {
         let instance = self.instance(call.module)?;
         let function = instance.entries.exports.get(call.name);
         let &function = function.ok_or_else(|| format!("no function is exported as {:?}", call.name))?;
         let args: Vec<Scalar> = call.args.iter().map(argument).collect::<Result<_, _>>()?;
         // SAFETY: translated WebAssembly keeps to its own memory, and the JIT checks the arguments' types.
-        unsafe { faults::invoke(&mut instance.jit.borrow_mut(), function, &args) }
-            .map_err(|error| error.to_string())
+        unsafe { faults::invoke(&mut instance.jit.borrow_mut(), function, &args) }.map_err(Problem::of_call)
     }
 
-    fn assert_return(&self, call: &WastInvoke, expected: &[WastRet]) -> Result<(), String> {
+    fn assert_trap(&mut self, exec: WastExecute, reason: &str) -> Result<Outcome, Problem> {
+        if self.mode == Mode::Native {
+            if let WastExecute::Invoke(call) = exec {
+                self.instance(call.module)?.has_skipped_call.set(true);
+            }
+            return Ok(Outcome::Skipped);
+        }
+        let result = match exec {
+            WastExecute::Invoke(call) => self.invoke(&call).map(drop),
+            WastExecute::Wat(module) => self.new_instance(QuoteWat::Wat(module)).map(drop),
+            WastExecute::Get { .. } => Ok(()),
+        };
+        let found = match result {
+            Ok(()) => "no trap".into(),
+            Err(Problem::Trap(code)) => {
+                if REASONS.iter().any(|&(start, ours)| ours == code && reason.starts_with(start)) {
+                    return Ok(Outcome::Passed);
+                }
+                format!("the trap \"{code}\"")
+            }
+            Err(problem) => return Err(problem),
+        };
+        Err(format!("expected the trap {reason:?}, found {found}").into())
+    }
+
+    fn assert_return(&self, call: &WastInvoke, expected: &[WastRet]) -> Result<(), Problem> {
         let found = self.invoke(call)?;
         let expected: Vec<Pattern> = expected.iter().map(Pattern::new).collect::<Result<_, _>>()?;
         if found.len() == expected.len()
@@ -209,20 +299,22 @@ impl Script<'_> {
         } else {
             ""
         };
-        Err(format!("expected [{expected}], found [{found}]{doubt}"))
+        Err(format!("expected [{expected}], found [{found}]{doubt}").into())
     }
-}
 
-fn translate(binary: &[u8]) -> Result<springtail_wasm::Translation, springtail_wasm::Error> {
-    springtail_wasm::translate(binary, Target::host().into())
-}
+    fn translate(&self, binary: &[u8]) -> Result<springtail_wasm::Translation, springtail_wasm::Error> {
+        let mut options = springtail_wasm::Options::from(Target::host());
+        options.mode = self.mode;
+        springtail_wasm::translate(binary, options)
+    }
 
-/// Passes if a module is refused as invalid. One that needs what is not supported proves nothing.
-fn assert_refused(binary: &[u8], reason: &str) -> Result<Outcome, String> {
-    match translate(binary) {
-        Ok(_) => Err(format!("the module was accepted, but should be refused for {reason:?}")),
-        Err(error) if error.kind == ErrorKind::Invalid => Ok(Outcome::Passed),
-        Err(_) => Ok(Outcome::Skipped),
+    /// Passes if a module is refused as invalid. One that needs what is not supported proves nothing.
+    fn assert_refused(&self, binary: &[u8], reason: &str) -> Result<Outcome, Problem> {
+        match self.translate(binary) {
+            Ok(_) => Err(format!("the module was accepted, but should be refused for {reason:?}").into()),
+            Err(error) if error.kind == ErrorKind::Invalid => Ok(Outcome::Passed),
+            Err(_) => Ok(Outcome::Skipped),
+        }
     }
 }
 

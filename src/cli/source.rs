@@ -70,6 +70,13 @@ impl Source {
         renderer.render(&[Level::ERROR.primary_title(message).element(snippet)])
     }
 
+    /// `file:line:column` for an offset.
+    pub fn place(&self, offset: usize) -> String {
+        let before = &self.text[..self.text.floor_char_boundary(offset)];
+        let (line, start) = (before.matches('\n').count() + 1, before.rfind('\n').map_or(0, |end| end + 1));
+        format!("{}:{line}:{}", self.name, before[start..].chars().count() + 1)
+    }
+
     /// The offset of a line and a column of characters, both counted from 1, if the text has that line.
     pub fn offset(&self, line: u32, column: u32) -> Option<usize> {
         let mut lines = self.text.split_inclusive('\n');

@@ -112,7 +112,7 @@ fn bad_usage_has_status_2() {
         ("frobnicate", "frobnicate"),
         ("build -", "--output"),
         ("run - -O1", "[possible values: 0, 2]"),
-        ("run - --wasm=guest", "[possible values: native]"),
+        ("run - --wasm=host", "[possible values: guest, native]"),
         ("run - --interpret -O2", "cannot be used with"),
         ("check - --target mips-unknown-linux-gnu", "aarch64-unknown-linux-gnu"),
         ("check - --target x86_64-unknown-linux-gnu --features mmx", "bmi, lzcnt, avx"),
@@ -162,7 +162,7 @@ fn a_file_that_cannot_be_read_as_text_says_why() {
 #[test]
 fn print_gives_text_that_reads_back_and_a_graph() {
     let printed = with("print tests/wasm/traps.wat", "").stdout;
-    assert!(printed.contains("export fn c @main("), "{printed}");
+    assert!(printed.contains("export fn guest @main("), "{printed}");
     with("print -", &printed).gives(0, &printed);
     assert!(with("print --dot examples/parity.sir", "").stdout.starts_with("digraph"));
 }

@@ -4,6 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+use springtail_testkit::tools::Linker;
 use springtail_testkit::tools::Platform;
 #[cfg(unix)]
 use springtail_testkit::tools::{Toolchain, run};
@@ -67,15 +69,31 @@ impl Ending {
     }
 }
 
-/// Builds a file and links it with nothing but the C compiler's defaults.
+/// Builds a file for the toolchain's platform, and gives the object.
 #[cfg(unix)]
-pub fn link(toolchain: &Toolchain, file: &Path, flags: &[&str]) -> PathBuf {
-    let (object, program) = (toolchain.path("program.o"), toolchain.program("program"));
+pub fn build(toolchain: &Toolchain, file: &Path, flags: &[&str]) -> PathBuf {
+    let object = toolchain.path(&format!("{}.o", file.file_name().unwrap().display()));
     run(springtail(&["build", "--target", &toolchain.platform().triple()])
         .arg(file)
         .args(flags)
         .arg("-o")
         .arg(&object));
+    object
+}
+
+/// Builds a file and links it with nothing but the C compiler's defaults.
+#[cfg(unix)]
+pub fn link(toolchain: &Toolchain, file: &Path, flags: &[&str]) -> PathBuf {
+    let (object, program) = (build(toolchain, file, flags), toolchain.program("program"));
     run(toolchain.c().arg(object).arg("-o").arg(&program));
     program
+}
+
+/// Links files and flags with the guest runtime. It uses lld, which is several times as quick at that as GNU ld.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub fn link_with_runtime(toolchain: &Toolchain, inputs: &[impl AsRef<std::ffi::OsStr>]) -> Option<PathBuf> {
+    let (linker, runtime) = (toolchain.use_linker(Linker::Lld)?, toolchain.guest_runtime()?);
+    let program = toolchain.program("program");
+    run(toolchain.c().arg(linker).args(inputs).args(runtime).arg("-o").arg(&program));
+    Some(program)
 }

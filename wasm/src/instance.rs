@@ -6,12 +6,12 @@
 use std::collections::HashMap;
 
 use springtail_ir::{CallConv, Data, DataId, DataItem, FileId, FuncId, Linkage, Module, Offset, Signature};
-use wasmparser::FuncType;
+use wasmparser::{FuncType, ValType};
 
 use crate::memory::Memory;
 use crate::native::{Services, Traps};
 use crate::sections::{Sections, Table, value_types};
-use crate::{Error, Options};
+use crate::{Error, Mode, Options};
 
 /// The alias class of the bytes of the memory.
 pub const MEMORY_CLASS: u8 = 1;
@@ -33,11 +33,7 @@ pub struct Instance<'a> {
     pub traps: Traps,
     pub system: &'static dyn Services,
     pub file: Option<FileId>,
-}
-
-/// There is no collector, so no call is a safepoint.
-pub fn signature(ty: &FuncType) -> Signature {
-    Signature::new(CallConv::Tail, &value_types(ty.params()), &value_types(ty.results())).nogc()
+    pub mode: Mode,
 }
 
 /// Declares and defines the local datum `wasm.{name}`, or finds it if that was done before.
@@ -63,13 +59,14 @@ impl<'a> Instance<'a> {
             tables: Vec::new(),
             globals: Vec::new(),
             memory: sections.memory.map(|limits| Memory::declare(module, limits, options)).transpose()?,
-            traps: Traps::declare(module)?,
+            traps: Traps::declare(module, options.mode)?,
             system: options.system.services(),
             file: options.file_name.map(|name| module.file(name)),
+            mode: options.mode,
         };
         for (index, function) in sections.functions.iter().enumerate() {
             let name = function.name.unwrap_or("func").replace(char::is_control, "?");
-            let signature = signature(sections.function_type(index));
+            let signature = instance.signature(sections.function_type(index));
             let id = module.declare_function(&format!("{name}.{index}"), Linkage::Local, signature);
             instance.functions.push(id.map_err(|error| Error::limit(error, function.offset))?);
         }
@@ -83,6 +80,36 @@ impl<'a> Instance<'a> {
             instance.tables.push(id);
         }
         Ok(instance)
+    }
+
+    pub fn signature(&self, ty: &FuncType) -> Signature {
+        let (params, results) = (value_types(ty.params()), value_types(ty.results()));
+        match self.mode {
+            // There is no collector, so no call is a safepoint.
+            Mode::Native => Signature::new(CallConv::Tail, &params, &results).nogc(),
+            Mode::Guest { .. } => Signature::new(CallConv::Guest, &params, &results),
+        }
+    }
+
+    /// The export where a program starts.
+    pub fn entry(&self) -> Option<FuncId> {
+        ["_start", "main"].into_iter().find_map(|name| {
+            let &(_, index) = self.sections.exports.iter().find(|export| export.0 == name)?;
+            let ty = self.sections.function_type(index);
+            (ty.params().is_empty() && matches!(ty.results(), [] | [ValType::I32]))
+                .then(|| self.functions[index])
+        })
+    }
+
+    pub fn is_program(&self) -> bool {
+        self.entry().is_some() || self.sections.start.is_some()
+    }
+
+    /// Whether each segment lies inside its memory or table. If not, instantiation traps.
+    pub fn segments_fit(&self) -> bool {
+        let size = self.memory.map_or(0, |memory| memory.minimum);
+        !self.sections.elements_overflow
+            && self.sections.data.iter().all(|data| u64::from(data.address) + data.bytes.len() as u64 <= size)
     }
 
     fn table_data(&self, table: &Table) -> Data {

@@ -1,11 +1,11 @@
 //! WebAssembly to Springtail IR: how real programs and outside test suites get in.
 //!
 //! [`translate`] validates a binary module and gives a self-contained IR module. Instantiation, the growth of
-//! memory, WASI and a C `main` are all written in IR over the C library, so the result needs no runtime of
-//! its own. `docs/webassembly.md` lists what is accepted.
+//! memory, WASI and a C `main` are all written in IR over the C library, so the result needs no runtime but,
+//! in [`Mode::Guest`], that of guest code. `docs/webassembly.md` lists what is accepted.
 //!
 //! `sections` reads the module, `instance` gives its parts their symbols, and `function` translates each
-//! body. All that depends on the system, or assumes that a trap ends it, is in `native`.
+//! body. All that runs on the native stack in both modes is in `native`, and `guest` has that mode's entries.
 //!
 //! ```
 //! use springtail_ir::WordSize;
@@ -20,6 +20,7 @@
 
 mod error;
 mod function;
+mod guest;
 mod instance;
 mod memory;
 mod native;
@@ -38,6 +39,24 @@ use sections::Sections;
 const FEATURES: WasmFeatures =
     WasmFeatures::WASM2.difference(WasmFeatures::SIMD).union(WasmFeatures::TAIL_CALL);
 
+/// What kind of code a module becomes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// `tail` functions on the native stack. A trap ends the program.
+    Native,
+    /// `guest` functions with explicit bounds checks. A trap is a throw, and so is an exhausted stack.
+    Guest {
+        /// The bytes that the stack may grow to. Every entry sets this limit for the process that calls it.
+        stack_limit: u32,
+    },
+}
+
+impl Mode {
+    /// Guest code with a stack of up to 8 MiB, like a C program's on Linux.
+    pub const GUEST: Mode = Mode::Guest { stack_limit: 8 << 20 };
+}
+
 /// How to translate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -46,17 +65,19 @@ pub struct Options<'a> {
     pub word_size: WordSize,
     /// The system of the target. The result is right for no other.
     pub system: System,
-    /// Check every access to memory with a branch, which suits an interpreter. A 32-bit target has no
-    /// room for guard pages, and always does.
+    /// What kind of code to make.
+    pub mode: Mode,
+    /// Check every access to memory with a branch, which suits an interpreter. Guest code always does, and so
+    /// does a 32-bit target, which has no room for guard pages.
     pub explicit_bounds: bool,
     /// Gives each instruction a source position in this file: line 1, with its byte offset as the column.
     pub file_name: Option<&'a str>,
 }
 
 impl Options<'_> {
-    /// The fastest code for a target, with no source positions.
+    /// The fastest code for a target, which is native, with no source positions.
     pub fn new(word_size: WordSize, system: System) -> Self {
-        Options { word_size, system, explicit_bounds: false, file_name: None }
+        Options { word_size, system, mode: Mode::Native, explicit_bounds: false, file_name: None }
     }
 }
 
@@ -64,18 +85,18 @@ impl Options<'_> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Translation {
-    /// The IR. It imports only from the C library and the system, and exports only `main`.
+    /// The IR. It imports only from the C library, the system and the guest runtime, and exports only `main`.
     pub module: Module,
     /// The ways into it.
     pub entries: Entries,
 }
 
-/// The functions that a host may call.
+/// The functions that a host may call. In [`Mode::Guest`] all but `release` are `guest` functions.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Entries {
-    /// `c main(argc: i32, argv: word) -> i32`: installs a handler that ends the process with a message
-    /// and status 70 at a trap, then calls [`run`](Entries::run).
+    /// `c main(argc: i32, argv: word) -> i32`: calls [`run`](Entries::run). In native mode it first
+    /// installs a handler that ends the process with a message and status 70 at a trap.
     pub main: FuncId,
     /// `c (argc: i32, argv: word) -> i32`: instantiates the module and calls its export `_start`, or else
     /// `main`, if there is one. Traps are left to the host.
@@ -85,7 +106,8 @@ pub struct Entries {
     /// `c (argc: i32, argv: word)`: maps and fills the memory, and calls the start function. Call it once,
     /// before any export. The arguments are the program's, and must outlive the instance.
     pub instantiate: FuncId,
-    /// `c ()`: unmaps the memory. Call it at most once, after [`instantiate`](Entries::instantiate).
+    /// `c ()`: unmaps the memory. Call it at most once, after [`instantiate`](Entries::instantiate) has
+    /// returned or thrown.
     pub release: FuncId,
     /// The exported functions by name, in the `tail` convention. A reference is an `i32`, and null is 0.
     pub exports: BTreeMap<String, FuncId>,
@@ -100,9 +122,21 @@ pub fn translate(bytes: &[u8], options: Options<'_>) -> Result<Translation, Erro
     for (index, function) in sections.functions.iter().enumerate() {
         match &function.source {
             sections::Source::Body(body) => function::translate(&mut module, &instance, index, body)?,
-            sections::Source::Import(import) => native::define_import(&mut module, &instance, index, import)?,
+            sections::Source::Import(import) => {
+                let id = match options.mode {
+                    Mode::Native => instance.functions[index],
+                    Mode::Guest { .. } => guest::forward_import(&mut module, &instance, index)?,
+                };
+                native::define_import(&mut module, &instance, index, import, id)?;
+            }
         }
     }
-    let entries = native::define_entries(&mut module, &instance)?;
+    if let Some(memory) = instance.memory {
+        native::define_grow(&mut module, instance.system, memory)?;
+    }
+    let entries = match options.mode {
+        Mode::Native => native::define_entries(&mut module, &instance)?,
+        Mode::Guest { stack_limit } => guest::define_entries(&mut module, &instance, stack_limit)?,
+    };
     Ok(Translation { module, entries })
 }

@@ -18,7 +18,7 @@ use springtail_ir::{
 
 use crate::instance::{SIZE_CLASS, define_data};
 use crate::sections::Limits;
-use crate::{Error, Options};
+use crate::{Error, Mode, Options};
 
 pub const PAGE_SHIFT: i64 = 16;
 pub const PAGE_SIZE: i64 = 1 << PAGE_SHIFT;
@@ -53,7 +53,7 @@ impl Memory {
             grow: module.declare_function("wasm.memory_grow", Linkage::Local, signature)?,
             minimum: limits.minimum << PAGE_SHIFT,
             maximum: maximum << PAGE_SHIFT,
-            has_guard: is_wide && !options.explicit_bounds,
+            has_guard: is_wide && !options.explicit_bounds && options.mode == Mode::Native,
         })
     }
 

@@ -14,7 +14,7 @@ use springtail_ir::{
 };
 use wasmparser::{FunctionBody, Operator};
 
-use crate::instance::{GLOBAL_CLASS, Instance, signature};
+use crate::instance::{GLOBAL_CLASS, Instance};
 use crate::sections::{constant, value_type};
 use crate::{Error, memory};
 
@@ -247,7 +247,8 @@ impl Translator<'_> {
     /// Pops an index, checks it and the type of the table's entry there, and gives that entry's code.
     fn look_up(&mut self, table: usize, type_index: usize) -> Result<(SigId, Value), Error> {
         let instance = self.instance;
-        let signature = self.b.module().intern_signature(signature(&instance.sections.types[type_index]));
+        let signature =
+            self.b.module().intern_signature(instance.signature(&instance.sections.types[type_index]));
         let signature = signature.map_err(|error| Error::limit(error, self.offset))?;
         let size = instance.sections.tables[table].size as i32;
 

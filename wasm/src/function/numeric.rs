@@ -4,6 +4,7 @@ use springtail_ir::{BinaryOp, Condition, ConvertOp, TrapCode, Type, UnaryOp, Val
 use wasmparser::Operator;
 
 use super::Translator;
+use crate::Mode;
 
 pub enum Numeric {
     Unary(UnaryOp),
@@ -133,10 +134,17 @@ impl Translator<'_> {
             // No float lies between the least integer and the one below it.
             true => (Condition::Ge, -upper),
         };
+        // Guest code tells the two reasons apart, as the specification does.
+        let mut code = TrapCode::BadConversion;
+        if self.instance.mode != Mode::Native {
+            let is_number = self.b.eq(x, x);
+            self.require(is_number, code);
+            code = TrapCode::Overflow;
+        }
         for (condition, bound) in [lower, (Condition::Lt, upper)] {
             let bound = if is_double { self.b.f64(bound) } else { self.b.f32(bound as f32) };
             let holds = self.b.compare(condition, x, bound);
-            self.require(holds, TrapCode::BadConversion);
+            self.require(holds, code);
         }
     }
 }

@@ -12,26 +12,29 @@ use springtail_ir::{
 use super::libc::{EXIT_AT_ONCE, STRLEN};
 use super::mapping::GUARDED_SIZE;
 use super::system::{Direction, Services};
-use crate::Error;
 use crate::instance::{Instance, define_data};
+use crate::{Error, Mode};
 
 const STATUS: i32 = 70;
 
 /// How the code of an instance traps.
 pub struct Traps {
-    /// An `i32`: the number of the reason plus 1, once a check has failed.
-    reason: DataId,
+    /// An `i32`: the number of the reason plus 1, once a check has failed. Guest code throws the reason instead.
+    reason: Option<DataId>,
 }
 
 impl Traps {
-    pub fn declare(module: &mut Module) -> Result<Traps, Error> {
-        Ok(Traps { reason: define_data(module, "trap_reason", Data::zeroed(4))? })
+    pub fn declare(module: &mut Module, mode: Mode) -> Result<Traps, Error> {
+        let reason = (mode == Mode::Native).then(|| define_data(module, "trap_reason", Data::zeroed(4)));
+        Ok(Traps { reason: reason.transpose()? })
     }
 
     /// Ends the current block with a trap, and makes the block cold.
     pub fn raise(&self, b: &mut FunctionBuilder, code: TrapCode) {
-        let (reason, number) = (b.address(self.reason), b.i32(code.number() as i32 + 1));
-        b.store(reason, number);
+        if let Some(reason) = self.reason {
+            let (reason, number) = (b.address(reason), b.i32(code.number() as i32 + 1));
+            b.store(reason, number);
+        }
         b.trap(code);
         if b.current_block() != Block::ENTRY {
             b.set_cold(b.current_block());
@@ -94,7 +97,7 @@ pub fn write_handler(
 
     b.switch_to(illegal);
     let division = message(b, "division", "trap: integer divide by zero or overflow")?;
-    let reason = b.address(instance.traps.reason);
+    let reason = b.address(instance.traps.reason.expect("only native code has a handler"));
     let reason = b.load(Type::I32, reason);
     let cases = reasons.iter().map(|(code, text)| (i64::from(code.number()) + 1, (report, &text[..])));
     b.switch(reason, (report, &[division]), cases);

@@ -6,7 +6,7 @@
 
 use springtail_ir::Type::{I32, I64, Word};
 use springtail_ir::{
-    Address, Block, ConvertOp, Data, FunctionBuilder, Module, Offset, Scale, TrapCode, Type, Value,
+    Address, Block, ConvertOp, Data, FuncId, FunctionBuilder, Module, Offset, Scale, TrapCode, Type, Value,
 };
 use wasmparser::Import;
 
@@ -54,12 +54,13 @@ const CALLS: &[(&str, &[Type], Body)] = &[
     ("random_get", &[I32, I32], |call| call.random_get()),
 ];
 
-/// Gives the imported function at `index` its body.
+/// Defines the native function `id` as the import at `index`.
 pub fn define_import(
     module: &mut Module,
     instance: &Instance,
     index: usize,
     import: &Import,
+    id: FuncId,
 ) -> Result<(), Error> {
     let Import { module: from, name, .. } = *import;
     let refuse = |why: &str| {
@@ -78,7 +79,7 @@ pub fn define_import(
         return refuse("its type is not the one that WASI gives it");
     }
 
-    let mut b = module.build_function(instance.functions[index])?;
+    let mut b = module.build_function(id)?;
     let base = instance.memory.map(|memory| memory.load_base(&mut b));
     let mut call = Call { exit: b.block(&[I32]), b, base, system: instance.system };
     let answer = body(&mut call)?;
