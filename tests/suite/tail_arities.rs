@@ -2,15 +2,17 @@
 //!
 //! One ring of 441 functions has each pair of arities once. Each function checks its parameters, shuffles
 //! them, and tail-calls the next. The first, which has none, counts the laps and watches where its frame is.
+//! Guest code cannot keep that address, so there the ring runs under a limit that a word lost on each lap would pass.
 
 use springtail::ir::{
-    Address, CallConv, Data, FuncId, FunctionBuilder, Linkage, Module, Offset, Scalar, Signature, SlotData,
-    Type, Value,
+    Address, CallConv, ConvertOp, Data, FuncId, FunctionBuilder, Linkage, Module, Offset, Scalar, Signature,
+    SlotData, Type, Value,
 };
 use springtail::{Jit, Options};
 
 const ARITIES: usize = 21;
 const LAPS: i64 = 1000;
+const GUEST_STACK_LIMIT: i64 = 2048;
 /// What the ring returns if all is well, and if the stack has moved. A function whose parameters are wrong
 /// returns its place.
 const DONE: i32 = -1;
@@ -62,9 +64,9 @@ fn ring() -> Vec<Hop> {
 }
 
 impl Hop {
-    fn signature(&self) -> Signature {
+    fn signature(&self, conv: CallConv) -> Signature {
         let types: Vec<_> = self.params.iter().map(|param| param.ty()).collect();
-        Signature::new(CallConv::Tail, &types, &[Type::I32])
+        Signature::new(conv, &types, &[Type::I32])
     }
 }
 
@@ -77,28 +79,32 @@ fn return_if(b: &mut FunctionBuilder, condition: Value, result: i32) {
     b.switch_to(stay);
 }
 
-fn count_lap(b: &mut FunctionBuilder) {
+fn count_lap(b: &mut FunctionBuilder, conv: CallConv, limit: i64) {
     let state = b.module().declare_data("state", Linkage::Local).unwrap();
     b.module().define_data(state, Data::zeroed(Offset::words(2))).unwrap();
-    let (state, slot) = (b.address(state), b.slot(SlotData::new(8)));
-    let (here, last_frame) = (b.slot_address(slot), Address::new(state).offset(Offset::words(1)));
-    let (laps, before, zero) = (b.load(Type::Word, state), b.load(Type::Word, last_frame), b.word(0));
-    let (has_lapped, differs) = (b.ne(laps, zero), b.ne(here, before));
-    let has_moved = b.and(has_lapped, differs);
-    return_if(b, has_moved, STACK_MOVED);
-    let (limit, one) = (b.word(LAPS), b.word(1));
+    let state = b.address(state);
+    let laps = b.load(Type::Word, state);
+    if conv == CallConv::Tail {
+        let slot = b.slot(SlotData::new(8));
+        let (here, last_frame) = (b.slot_address(slot), Address::new(state).offset(Offset::words(1)));
+        let (before, zero) = (b.load(Type::Word, last_frame), b.word(0));
+        let (has_lapped, differs) = (b.ne(laps, zero), b.ne(here, before));
+        let has_moved = b.and(has_lapped, differs);
+        return_if(b, has_moved, STACK_MOVED);
+        b.store(last_frame, here);
+    }
+    let (limit, one) = (b.word(limit), b.word(1));
     let (is_done, laps) = (b.eq(laps, limit), b.add(laps, one));
     return_if(b, is_done, DONE);
     b.store(state, laps);
-    b.store(last_frame, here);
 }
 
 /// The functions of the ring at the places that `is_defined` picks. The rest are imports.
-fn build(style: Style, is_defined: impl Fn(usize) -> bool) -> Module {
+fn build(conv: CallConv, style: Style, laps: i64, is_defined: impl Fn(usize) -> bool) -> Module {
     let (ring, mut module) = (ring(), Module::new());
     let declare = |(place, hop): (usize, &Hop)| {
         let linkage = if is_defined(place) { Linkage::Export } else { Linkage::Import };
-        module.declare_function(&format!("hop{place}"), linkage, hop.signature()).unwrap()
+        module.declare_function(&format!("hop{place}"), linkage, hop.signature(conv)).unwrap()
     };
     let ids: Vec<FuncId> = ring.iter().enumerate().map(declare).collect();
     let helper = Signature::new(CallConv::C, &[], &[Type::I32]);
@@ -106,11 +112,11 @@ fn build(style: Style, is_defined: impl Fn(usize) -> bool) -> Module {
 
     for (place, hop) in ring.iter().enumerate().filter(|&(place, _)| is_defined(place)) {
         let next = (place + 1) % ring.len();
-        let signature = module.intern_signature(ring[next].signature()).unwrap();
+        let signature = module.intern_signature(ring[next].signature(conv)).unwrap();
         let mut b = module.build_function(ids[place]).unwrap();
         b.set_noinline();
         if place == 0 {
-            count_lap(&mut b);
+            count_lap(&mut b, conv, laps);
         }
         if style == Style::Framed {
             b.call(helper, &[]);
@@ -136,14 +142,33 @@ fn build(style: Style, is_defined: impl Fn(usize) -> bool) -> Module {
         b.finish().unwrap();
     }
     if is_defined(0) {
-        let start = Signature::new(CallConv::C, &[], &[Type::I32]);
-        let start = module.declare_function("start", Linkage::Export, start).unwrap();
-        let mut b = module.build_function(start).unwrap();
-        let results = b.call(ids[0], &[]).to_vec();
-        b.ret(&results);
-        b.finish().unwrap();
+        define_start(&mut module, conv, ids[0]);
     }
     module
+}
+
+/// `@start` is a `c` function that gives the ring's result, or else the entry of a process that does.
+fn define_start(module: &mut Module, conv: CallConv, first: FuncId) {
+    let (is_guest, words) = (conv == CallConv::Guest, &[Type::Word, Type::Ref]);
+    let start = if is_guest {
+        Signature::new(conv, words, words)
+    } else {
+        Signature::new(CallConv::C, &[], &[Type::I32])
+    };
+    let start = module.declare_function("start", Linkage::Export, start).unwrap();
+    let mut b = module.build_function(start).unwrap();
+    if is_guest {
+        let service = Signature::new(CallConv::C, &[Type::Word], &[]);
+        let service = b.module().declare_function("springtail_set_stack_limit", Linkage::Import, service);
+        let limit = b.word(GUEST_STACK_LIMIT);
+        b.call(service.unwrap(), &[limit]);
+    }
+    let mut results = b.call(first, &[]).to_vec();
+    if is_guest {
+        results = vec![b.convert(ConvertOp::Sext, Type::Word, results[0]), b.param(1)];
+    }
+    b.ret(&results);
+    b.finish().unwrap();
 }
 
 #[track_caller]
@@ -157,7 +182,7 @@ fn check(result: i32) {
 }
 
 fn run_in_jit(style: Style) {
-    let mut jit = Jit::new(build(style, |_| true), Options::default()).unwrap();
+    let mut jit = Jit::new(build(CallConv::Tail, style, LAPS, |_| true), Options::default()).unwrap();
     jit.finalize().unwrap();
     let start = jit.function::<unsafe extern "C" fn() -> i32>("start").unwrap();
     // SAFETY: the ring touches only its own datum, and the JIT outlives the call.
@@ -207,11 +232,55 @@ fn from_full_frames_in_the_jit() {
 #[test]
 #[cfg(unix)]
 fn direct_and_linked() {
-    run_linked(&[build(Style::Direct, |_| true)]);
+    run_linked(&[build(CallConv::Tail, Style::Direct, LAPS, |_| true)]);
 }
 
 #[test]
 #[cfg(unix)]
 fn imported_from_full_frames_and_linked() {
-    run_linked(&[0, 1].map(|parity| build(Style::Framed, |place| place % 2 == parity)));
+    run_linked(&[0, 1].map(|parity| build(CallConv::Tail, Style::Framed, LAPS, |place| place % 2 == parity)));
+}
+
+/// Under stress each entry moves the stack, with all of its arguments live.
+#[test]
+fn guest_in_the_jit() {
+    for (style, is_stressed) in [(Style::Direct, false), (Style::Indirect, false), (Style::Framed, true)] {
+        let module = build(CallConv::Guest, style, if is_stressed { 2 } else { LAPS }, |_| true);
+        let start = module.lookup_function("start").unwrap();
+        let mut jit = Jit::new(module, Options::default()).unwrap();
+        jit.finalize().unwrap();
+        jit.guest_config_mut().stress = is_stressed;
+        // SAFETY: the ring touches only its own datum, and nothing collects.
+        let results = unsafe { jit.invoke(start, &[Scalar::word(0), Scalar::new(Type::Ref, 0)]) };
+        check(results.unwrap()[0].bits() as i32);
+    }
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn guest_imported_from_full_frames_and_linked() {
+    use springtail_testkit::tools::{Platform, Toolchain};
+    let main = r#"
+        #include <springtail_guest.h>
+        #include <stdio.h>
+        extern char start[];
+        int main(void) {
+            uintptr_t results[2];
+            int status = springtail_run(start, 0, 0, results, 0);
+            printf("%d", (int)results[0]);
+            return status;
+        }"#;
+    let halves =
+        [0, 1].map(|parity| build(CallConv::Guest, Style::Framed, LAPS, |place| place % 2 == parity));
+    for toolchain in Platform::ALL.into_iter().filter_map(Toolchain::new) {
+        let target = toolchain.platform().triple().parse().unwrap();
+        let [even, odd] = [0, 1].map(|number| {
+            let object = springtail::write_object(&halves[number], &target, Options::default()).unwrap();
+            toolchain.write(&format!("{number}.o"), object)
+        });
+        let inputs = [even, odd, toolchain.write("main.c", main)];
+        let Some(program) = crate::program::link_with_runtime(&toolchain, &inputs) else { continue };
+        println!("{target}");
+        check(toolchain.run(program).parse().unwrap());
+    }
 }

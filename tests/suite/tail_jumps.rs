@@ -23,14 +23,14 @@ enum Callee {
     Imported,
 }
 
-fn signature(arity: usize) -> Signature {
+fn signature(conv: CallConv, arity: usize) -> Signature {
     let types = [Type::Word, Type::I32, Type::F64, Type::I64, Type::Ref, Type::Word, Type::F32];
-    Signature::new(CallConv::Tail, &types.into_iter().cycle().take(arity).collect::<Vec<_>>(), &[Type::I32])
+    Signature::new(conv, &types.into_iter().cycle().take(arity).collect::<Vec<_>>(), &[Type::I32])
 }
 
 /// Defines a function that only returns.
-fn define_returning(module: &mut Module, name: &str, arity: usize) -> FuncId {
-    let id = module.declare_function(name, Linkage::Local, signature(arity)).unwrap();
+fn define_returning(module: &mut Module, name: &str, signature: Signature) -> FuncId {
+    let id = module.declare_function(name, Linkage::Local, signature).unwrap();
     let mut b = module.build_function(id).unwrap();
     b.set_noinline();
     let zero = b.i32(0);
@@ -41,10 +41,11 @@ fn define_returning(module: &mut Module, name: &str, arity: usize) -> FuncId {
 
 /// A module whose `@caller` has two tail calls to `@callee`, and whose `@twin` has the caller's signature.
 /// With `is_framed`, the caller first makes a call across which enough is live to fill the saved registers.
-fn two_tail_calls(from: usize, to: usize, callee: Callee, is_framed: bool) -> Module {
+fn two_tail_calls(conv: CallConv, from: usize, to: usize, callee: Callee, is_framed: bool) -> Module {
+    let signature = |arity| signature(conv, arity);
     let mut module = Module::new();
-    define_returning(&mut module, "twin", from);
-    let mut id = define_returning(&mut module, "callee", to);
+    define_returning(&mut module, "twin", signature(from));
+    let mut id = define_returning(&mut module, "callee", signature(to));
     if callee == Callee::Imported {
         id = module.declare_function("import", Linkage::Import, signature(to)).unwrap();
     }
@@ -87,21 +88,26 @@ fn two_tail_calls(from: usize, to: usize, callee: Callee, is_framed: bool) -> Mo
     module
 }
 
-fn prove(platform: Platform, from: usize, to: usize, callee: Callee, is_framed: bool) -> i64 {
-    let module = two_tail_calls(from, to, callee, is_framed);
+fn prove(platform: Platform, conv: CallConv, from: usize, to: usize, callee: Callee, is_framed: bool) -> i64 {
+    let module = two_tail_calls(conv, from, to, callee, is_framed);
     let compiled = machine_code::compile(&machine_code::target(platform), &module);
     let [(code, exits), (_, twin), (_, returns)] = ["caller", "twin", "callee"].map(|name| {
         let id = module.lookup_function(name).unwrap();
         let code = machine_code::decode(platform.machine, &module, id, &compiled[&id]);
-        let exits = symbolic::exits(platform, &code);
+        let exits = match conv {
+            CallConv::Guest => symbolic::guest_exits(platform, &code),
+            _ => symbolic::exits(platform, &code),
+        };
         let exits = exits
             .unwrap_or_else(|fault| panic!("{platform}, @{name}: {fault}\n{code}{}", text::print(&module)));
         (code, exits)
     });
-    let case = format!("{platform}, {callee:?} from {from} to {to} arguments:\n{code}");
+    let case = format!("{platform}, {conv:?}, {callee:?} from {from} to {to} arguments:\n{code}");
 
     let calls = code.0.iter().filter(|instruction| matches!(instruction.flow, Flow::Call(_))).count();
-    assert_eq!(calls, usize::from(is_framed), "only the helper may be called. {case}");
+    // Guest code calls one stub to poll, one to call C, and one for what C has asked for.
+    let expected = if conv == CallConv::Guest { 1 + 2 * usize::from(is_framed) } else { is_framed.into() };
+    assert_eq!(calls, expected, "only the helper may be called. {case}");
     assert_eq!(exits.len(), 2, "each tail call has a jump of its own, but the exits are {exits:?}. {case}");
     let destination = match callee {
         Callee::Direct => Word::Symbol("callee".into()),
@@ -112,7 +118,7 @@ fn prove(platform: Platform, from: usize, to: usize, callee: Callee, is_framed: 
     let popped = twin[0].popped - returns[0].popped;
     let bytes = &compiled[&module.lookup_function("caller").unwrap()].bytes;
     for exit in exits {
-        if platform == Platform::WIN64 && callee != Callee::Direct {
+        if platform == Platform::WIN64 && conv == CallConv::Tail && callee != Callee::Direct {
             assert_eq!(bytes[exit.offset] & 0xf8, 0x48, "an indirect tail jump has REX.W. {case}");
         }
         assert_eq!(exit, Exit { to: destination.clone(), popped, ..exit }, "{case}");
@@ -128,12 +134,21 @@ fn prove_all(platform: Platform) {
     for callee in [Callee::Direct, Callee::Indirect, Callee::Imported] {
         for is_framed in [false, true] {
             let pairs = ARITIES.iter().flat_map(|&from| ARITIES.map(|to| (from, to)));
-            let moves: Vec<_> =
-                pairs.map(|(from, to)| prove(platform, from, to, callee, is_framed).signum()).collect();
+            let moves: Vec<_> = pairs
+                .map(|(from, to)| prove(platform, CallConv::Tail, from, to, callee, is_framed).signum())
+                .collect();
             assert!(
                 [-1, 0, 1].iter().all(|sign| moves.contains(sign)),
                 "the stack arguments grow and shrink"
             );
+            if platform.machine == Machine::Aarch64 && platform.is_windows() {
+                // It has no guest code.
+                continue;
+            }
+            // Guest arguments that overflow are in the context, so the stack pointer is always as it was on entry.
+            for (from, to) in [(0, 0), (2, 24), (7, 13), (13, 7), (24, 0), (24, 24)] {
+                assert_eq!(prove(platform, CallConv::Guest, from, to, callee, is_framed), 0);
+            }
         }
     }
 }

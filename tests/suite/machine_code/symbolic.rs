@@ -1,7 +1,7 @@
 //! Runs a function on symbols instead of numbers, down every path, to see what it leaves behind.
 //!
 //! It follows whole words through registers and the stack. It assumes that a store to an unknown address
-//! misses the frame, and that a call keeps the C convention.
+//! misses the frame, and that a call keeps the C convention, or in guest code just the context.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -23,6 +23,10 @@ pub enum Word {
     Got(String),
     /// The first word of a datum.
     Content(String),
+    /// An address at some distance from what a register held on entry.
+    Inside(Register),
+    /// The word at such an address.
+    Field(Register),
     Unknown,
 }
 
@@ -44,23 +48,37 @@ struct Convention {
     /// Where a call leaves its return address, if not on the stack.
     link: Option<Register>,
     preserved: Vec<Register>,
+    /// In guest code, where the context is.
+    context: Option<Register>,
 }
 
 impl Convention {
+    /// Guest code keeps only the frame-pointer register, which holds the context.
+    fn of_guest(platform: Platform) -> Convention {
+        let context = if platform.machine == Machine::Aarch64 { 29 } else { 5 };
+        Convention { preserved: vec![context], context: Some(context), ..Convention::of(platform) }
+    }
+
     fn of(platform: Platform) -> Convention {
         match platform.machine {
             Machine::X86_64 if platform.is_windows() => {
                 let preserved =
                     [3, 5, 6, 7, 12, 13, 14, 15].into_iter().chain(FIRST_VECTOR + 6..FIRST_VECTOR + 16);
-                Convention { word: 8, stack: 4, link: None, preserved: preserved.collect() }
+                Convention { word: 8, stack: 4, link: None, preserved: preserved.collect(), context: None }
             }
-            Machine::X86_64 => {
-                Convention { word: 8, stack: 4, link: None, preserved: vec![3, 5, 12, 13, 14, 15] }
+            Machine::X86_64 => Convention {
+                word: 8,
+                stack: 4,
+                link: None,
+                preserved: vec![3, 5, 12, 13, 14, 15],
+                context: None,
+            },
+            Machine::I686 => {
+                Convention { word: 4, stack: 4, link: None, preserved: vec![3, 5, 6, 7], context: None }
             }
-            Machine::I686 => Convention { word: 4, stack: 4, link: None, preserved: vec![3, 5, 6, 7] },
             Machine::Aarch64 => {
                 let preserved = (18..=29).chain(FIRST_VECTOR + 8..FIRST_VECTOR + 16).collect();
-                Convention { word: 8, stack: 31, link: Some(30), preserved }
+                Convention { word: 8, stack: 31, link: Some(30), preserved, context: None }
             }
         }
     }
@@ -75,7 +93,15 @@ struct State {
 
 /// Every exit of a function without jump tables, or the first thing wrong with one.
 pub fn exits(platform: impl Into<Platform>, code: &Code) -> Result<Vec<Exit>, String> {
-    let convention = Convention::of(platform.into());
+    follow_paths(Convention::of(platform.into()), code)
+}
+
+/// The same for a `guest` function that may call nothing but the runtime's stubs.
+pub fn guest_exits(platform: Platform, code: &Code) -> Result<Vec<Exit>, String> {
+    follow_paths(Convention::of_guest(platform), code)
+}
+
+fn follow_paths(convention: Convention, code: &Code) -> Result<Vec<Exit>, String> {
     let mut state = State::default();
     state.registers.extend(convention.preserved.iter().map(|&register| (register, Word::Entry(register))));
     state.registers.insert(convention.stack, Word::Stack(0));
@@ -107,7 +133,7 @@ pub fn exits(platform: impl Into<Platform>, code: &Code) -> Result<Vec<Exit>, St
                 match flow {
                     Flow::Branch(Operand::Code(offset)) => follow(*offset, &state)?,
                     Flow::Branch(_) => return Err(at("a conditional jump leaves the function".into())),
-                    Flow::Call(_) => state.call(&convention).map_err(at)?,
+                    Flow::Call(target) => state.call(&convention, target).map_err(at)?,
                     _ => {}
                 }
                 paths.push((index + 1, state));
@@ -138,6 +164,7 @@ impl State {
             Address::Based(base, 0) => self.register(*base),
             Address::Based(base, offset) => match self.register(*base) {
                 Word::Stack(at) => Word::Stack(at + offset),
+                Word::Entry(register) => Word::Inside(register),
                 _ => Word::Unknown,
             },
             Address::Symbol(name) => Word::Symbol(name.clone()),
@@ -154,6 +181,7 @@ impl State {
                 Word::Stack(at) => self.stack.get(&at).cloned().unwrap_or(Word::Unknown),
                 Word::Got(name) => Word::Symbol(name),
                 Word::Symbol(name) => Word::Content(name),
+                Word::Inside(register) => Word::Field(register),
                 _ => Word::Unknown,
             },
             _ => Word::Unknown,
@@ -188,7 +216,11 @@ impl State {
         }
     }
 
-    fn call(&mut self, convention: &Convention) -> Result<(), String> {
+    fn call(&mut self, convention: &Convention, target: &Operand) -> Result<(), String> {
+        let target = self.read(convention, target);
+        if convention.context.is_some_and(|context| target != Word::Field(context)) {
+            return Err(format!("a call goes to {target:?}, and not through the context"));
+        }
         let top = self.stack_pointer(convention)?;
         self.stack.retain(|&at, _| at >= top);
         self.registers
