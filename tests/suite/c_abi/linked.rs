@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use springtail::ir::{AggregateKind, CType};
+use springtail::ir::{AggregateKind, CType, DataModel};
 use springtail::{Arch, Options, System, Target};
 use springtail_testkit::signatures::Case;
 use springtail_testkit::tools::{Machine, Platform, Toolchain, find, run};
@@ -16,11 +16,16 @@ enum Compiler {
     Clang,
 }
 
-/// Whether this is one of the two cases, listed in `docs/calling-c.md`, where clang leaves the platform's rule.
+/// Whether this is one of the cases, listed in `docs/calling-c.md`, where clang leaves the platform's rule.
 fn clang_differs(target: &Target, case: &Case) -> bool {
     let types = case.signature.to_c_types();
     match (target.arch(), target.system()) {
         (Arch::X86_32, System::WindowsGnu) => types.result.is_some_and(|ty| is_float_in_union(&ty, false)),
+        (Arch::X86_64, System::Linux) => types
+            .params
+            .iter()
+            .chain(&types.result)
+            .any(|ty| target.layout(ty).size == 16 && pads_float_in_union(ty, false)),
         // Its `va_arg` is right, so only a fixed parameter matters.
         (Arch::Arm64, System::WindowsMsvc) if case.signature.variadic => {
             let mut registers = 0;
@@ -32,6 +37,21 @@ fn clang_differs(target: &Target, case: &Case) -> bool {
         }
         _ => false,
     }
+}
+
+/// Whether a union holds a struct in which an `f32` has eight bytes to itself.
+fn pads_float_in_union(ty: &CType, is_in_union: bool) -> bool {
+    let Some(aggregate) = ty.as_aggregate() else { return false };
+    let (is_union, members) = (aggregate.kind() == AggregateKind::Union, aggregate.members());
+    let layouts = || members.iter().map(|member| member.layout(DataModel::LARGEST));
+    let is_padded = !is_union && members.len() == 2 && layouts().any(|layout| layout.align == 8);
+    let is_lone_float = |member: &CType| {
+        let mut only_floats = true;
+        member.for_each_scalar(DataModel::LARGEST, |_, scalar| only_floats &= *scalar == CType::F32);
+        only_floats && member.size(DataModel::LARGEST) == 4
+    };
+    is_in_union && is_padded && members.iter().any(is_lone_float)
+        || members.iter().any(|member| pads_float_in_union(member, is_in_union || is_union))
 }
 
 fn is_float_in_union(ty: &CType, is_in_union: bool) -> bool {
