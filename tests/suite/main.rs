@@ -20,6 +20,7 @@ mod encodings;
 mod explicit_frames;
 mod faults;
 mod generated;
+mod guest_runtime;
 mod interpreter;
 mod interpreter_guest;
 mod ir_files;
