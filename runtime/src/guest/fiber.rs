@@ -300,10 +300,9 @@ impl Stress {
         safepoint: &GuestState,
         most: usize,
     ) -> Result<(), Refusal> {
+        let is_watched = self.watched == Some((fiber.stack.top(), fiber.stack.size()));
         // SAFETY: a watched stack was poisoned below.
-        if self.watched == Some((fiber.stack.top(), fiber.stack.size()))
-            && !unsafe { fiber.stack.has_canary() }
-        {
+        if is_watched && !unsafe { fiber.stack.has_canary() } {
             fatal("guest code wrote below its stack");
         }
         let required = fiber.required(safepoint);

@@ -215,10 +215,8 @@ impl Process {
         let outcome = self.outcome()?;
         let trace: &[usize] = if let Outcome::Threw { .. } = outcome { &self.record().trace } else { &[] };
         // SAFETY: whoever made the process vouched for its code.
-        Some(Ending {
-            outcome,
-            trace: unsafe { Trace::new(trace.iter().copied(), self.record().limits.trace_depth) },
-        })
+        let trace = unsafe { Trace::new(trace.iter().copied(), self.record().limits.trace_depth) };
+        Some(Ending { outcome, trace })
     }
 
     /// Its innermost frames, at most `depth` of them.

@@ -89,11 +89,8 @@ fn result(name: Name) -> [usize; 2] {
 /// Shows `look` the frames of the last trace.
 fn with_trace<T>(look: impl FnOnce(&mut dyn Iterator<Item = Source<'_>>) -> T) -> T {
     // SAFETY: whoever made the process vouched for its code.
-    current(|current| {
-        current
-            .0
-            .with_trace(|addresses, depth| look(&mut unsafe { places(addresses.iter().copied(), depth) }))
-    })
+    let show = |addresses: &[usize], depth| look(&mut unsafe { places(addresses.iter().copied(), depth) });
+    current(|current| current.0.with_trace(show))
 }
 
 services! {

@@ -257,9 +257,9 @@ impl State {
         let Some(world) = self.world.get().filter(|world| world.is_stressed()) else {
             return self.wait_for_world();
         };
+        let sp = self.context.guest_sp.get() as *const usize;
         // SAFETY: the fiber's innermost return address is there.
-        let call =
-            if is_poll { 0 } else { unsafe { ptr::read(self.context.guest_sp.get() as *const usize) } };
+        let call = if is_poll { 0 } else { unsafe { ptr::read(sp) } };
         if self.stressed_call.replace(call) == call && !is_poll {
             return self.stressed_call.set(0);
         }

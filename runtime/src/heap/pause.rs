@@ -115,9 +115,8 @@ impl Pause<'_> {
 
     fn verify(&mut self, when: &str) {
         // SAFETY: the world is stopped.
-        if let Some(Err(fault)) =
-            self.store.options.verify.then(|| unsafe { self.store.verify(&mut self.world) })
-        {
+        let verdict = self.store.options.verify.then(|| unsafe { self.store.verify(&mut self.world) });
+        if let Some(Err(fault)) = verdict {
             fatal(&format!("the heap is corrupt {when}: {fault}"));
         }
     }
