@@ -99,6 +99,9 @@ pub struct Run {
     /// Stress modes, for finding faults
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "interpret")]
     pub stress: Vec<Stress>,
+    /// How much may be live in the bundled heap, such as 512M
+    #[arg(long, value_name = "SIZE", value_parser = springtail::heap::parse_size, conflicts_with = "interpret")]
+    pub heap_limit: Option<usize>,
     /// Describe the code to gdb
     #[arg(short = 'g')]
     pub debug_info: bool,
@@ -116,6 +119,10 @@ pub struct Run {
 pub enum Stress {
     /// Move each guest stack at every check, and poison the old one
     Stack,
+    /// Collect at every safepoint, moving all that can move, and verify
+    Gc,
+    /// Check the heap around each collection, and poison what it leaves
+    Verify,
 }
 
 #[derive(Args)]

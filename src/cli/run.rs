@@ -58,6 +58,10 @@ fn compile_and_call(
     jit.finalize().map_err(|error| origin.failure(error))?;
     let config = jit.guest_config_mut();
     (config.threads, config.stress) = (arguments.threads, arguments.stress.contains(&Stress::Stack));
+    config.stress_gc = arguments.stress.contains(&Stress::Gc);
+    let heap = config.heap.get_or_insert_default();
+    heap.verify = arguments.stress.contains(&Stress::Verify);
+    heap.limit = arguments.heap_limit.unwrap_or(heap.limit);
     config.exits_after = true;
     if options.timings {
         output::report_timings(phases.into_iter().chain(jit.timings().iter()));

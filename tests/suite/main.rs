@@ -21,6 +21,7 @@ mod explicit_frames;
 mod faults;
 mod generated;
 mod guest_runtime;
+mod heap;
 mod interpreter;
 mod interpreter_guest;
 mod ir_files;

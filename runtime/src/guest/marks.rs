@@ -110,7 +110,11 @@ impl Fiber {
             while let Some(frame) = frames.next() {
                 count += 1;
                 self.visit_frame(&frame, Root::Ref, &mut *visit);
-                self.follow(&frame, &mut reach);
+                let safepoint = &frame.safepoint;
+                let stackptrs = safepoint.stackptrs().len() | safepoint.state.stackptr_registers as usize;
+                if stackptrs | reach.pending.len() != 0 {
+                    self.follow(&frame, &mut reach);
+                }
                 if frames.is_at_bottom() {
                     break;
                 }
@@ -151,15 +155,12 @@ impl Fiber {
     }
 
     /// Adds the next frame of a walk.
-    #[inline]
     fn follow(&mut self, frame: &Frame, reach: &mut Reach) {
-        if !reach.pending.is_empty() {
-            let before = reach.pending.len();
-            while reach.pending.first().is_some_and(|&address| address <= frame.base) {
-                reach.pending.pop_first();
-            }
-            reach.targets.extend((reach.pending.len() != before).then(|| extent(frame)));
+        let before = reach.pending.len();
+        while reach.pending.first().is_some_and(|&address| address <= frame.base) {
+            reach.pending.pop_first();
         }
+        reach.targets.extend((reach.pending.len() != before).then(|| extent(frame)));
         self.visit_frame(frame, Root::StackPtr, |&mut address| {
             if address > frame.base {
                 reach.pending.insert(address);

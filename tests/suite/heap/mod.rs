@@ -1,0 +1,101 @@
+//! The bundled collector and the services under it. The programs are in `tests/heap`, and check themselves.
+
+mod embedding;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod linked;
+
+use std::fs;
+use std::process::Command;
+
+use springtail_testkit::tools::Platform;
+
+use crate::program::{Ending, feed, project, springtail};
+
+/// Those that need one thread and one module.
+const PROGRAMS: [&str; 6] = ["precision", "mortal", "skipping", "limit", "depths", "services"];
+const MODES: [&str; 3] = ["", "verify", "stack,gc"];
+
+/// A program with the prelude. Windows has no `usleep`, and any short sleep will do.
+fn source(name: &str, platform: Platform) -> String {
+    let read = |name| fs::read_to_string(project(&format!("tests/heap/{name}.sir"))).unwrap();
+    (read(name) + &read("prelude"))
+        .replace("@usleep", if platform.is_windows() { "@_sleep" } else { "@usleep" })
+}
+
+/// Tells a program to be small if every safepoint is going to be slow.
+fn scale<'a>(command: &'a mut Command, modes: &str) -> &'a mut Command {
+    if modes.contains("gc") { command.env("SMALL", "1") } else { command.env_remove("SMALL") }
+}
+
+fn run(name: &str, modes: &str, more: &[&str]) -> Ending {
+    let mut command = springtail(&["run", "-"]);
+    command.args(["--stress", modes].iter().filter(|_| !modes.is_empty())).args(more);
+    feed(scale(&mut command, modes), source(name, Platform::HOST))
+}
+
+/// `threads.sir` prints the statistics too.
+#[track_caller]
+fn passes(ending: &Ending, what: &str) {
+    assert!(ending.status == Some(0) && ending.stdout == "ok\n", "{what}: {ending:#?}");
+}
+
+#[test]
+fn the_programs_pass_in_the_jit() {
+    for name in PROGRAMS {
+        for (modes, level) in MODES.into_iter().zip(["-O0", "-O2", "-O0"]).chain([("gc", "-O2")]) {
+            passes(&run(name, modes, &[level]), &format!("{name} {level} {modes}"));
+        }
+    }
+}
+
+#[test]
+fn four_threads_share_a_heap_beside_blocking_calls() {
+    for modes in ["verify", "stack,gc"] {
+        passes(&run("threads", modes, &["--threads", "6", "--", "100"]), modes);
+    }
+}
+
+#[test]
+#[ignore = "it takes a minute"]
+fn four_threads_share_a_heap_for_a_minute() {
+    let ending = run("threads", "verify", &["--threads", "6", "-O2", "--", "60000"]);
+    passes(&ending, "a minute");
+    eprintln!("{}", ending.stderr);
+}
+
+/// Runs a `main` with this body, which has the prelude.
+fn run_body(body: &str, options: &[&str]) -> Ending {
+    let prelude = fs::read_to_string(project("tests/heap/prelude.sir")).unwrap();
+    let imports = "import fn c @springtail_heap_set_pointer_tags(word)\nimport fn c @springtail_heap_own(word, word) -> ref";
+    let source = format!("export fn guest @main() {{\n{body}\nret\n}}\n{imports}\n{prelude}");
+    feed(springtail(&["run", "-"]).args(options), source)
+}
+
+#[test]
+fn stress_finds_a_missing_barrier_and_a_hidden_reference() {
+    let no_barrier = "%old = call @pair(0, 0)\n%young = call @box(1)\nstore [%old + 1w], %young";
+    let hidden = "%box = call @box(1)\n%bits = fromref %box\ncall @minor()\n%old = toref %bits";
+    for (body, fault) in [(no_barrier, "stored with no barrier"), (hidden, "but to no object")] {
+        let ending = run_body(&format!("{body}\ncall @minor()\ncall @is_dead(%old)"), &["--stress", "gc"]);
+        let is_found =
+            ending.stderr.starts_with("fatal: the heap is corrupt") && ending.stderr.contains(fault);
+        assert!(is_found && ending.status != Some(0), "{ending:#?}");
+    }
+}
+
+#[test]
+fn senseless_requests_throw_and_say_where() {
+    for (body, trap) in [
+        ("call @springtail_heap_weak(0x10, 0)", "bad call"),
+        ("call @statistic(13)", "bad call"),
+        ("call @springtail_heap_set_pointer_tags(256)", "bad call"),
+        ("call @springtail_heap_weak(0, 0)\ncall @springtail_heap_set_pointer_tags(1)", "bad call"),
+        ("call @springtail_heap_own(0, 5)\ncall @springtail_heap_own(0, 5)", "no such process"),
+        ("%array = call @array(300_000)\ncall @is_dead(%array)", "out of memory"),
+    ] {
+        let bad_call = springtail::ir::TrapCode::BadCall.to_string();
+        run_body(body, &["--heap-limit", "1M"])
+            .fails(70, &[&trap.replace("bad call", &bad_call), "in @main at"]);
+    }
+    run_body("", &["--heap-limit", "1X"]).fails(2, &["must be a number of bytes"]);
+}
