@@ -149,6 +149,12 @@ impl RegSet {
         RegSet(self.0 | other.0)
     }
 
+    /// The set if `condition` holds, or else no register. It takes no branch.
+    #[inline]
+    pub(crate) fn when(self, condition: bool) -> RegSet {
+        RegSet(self.0 & u64::from(condition).wrapping_neg())
+    }
+
     /// Whether `reg` is in the set.
     #[inline]
     pub fn contains(self, reg: Reg) -> bool {

@@ -133,6 +133,21 @@ impl Immediate {
     }
 }
 
+/// Up to eight bytes of an instruction. Which of them are there is hard to predict, so none takes a branch.
+#[derive(Clone, Copy, Default)]
+struct Bytes {
+    bits: u64,
+    count: u32,
+}
+
+impl Bytes {
+    #[inline]
+    fn add(self, byte: u8, is_there: bool) -> Bytes {
+        let byte = u64::from(byte & u8::from(is_there).wrapping_neg());
+        Bytes { bits: self.bits | byte.wrapping_shl(8 * self.count), count: self.count + u32::from(is_there) }
+    }
+}
+
 /// What the ModRM byte's register field holds.
 #[derive(Clone, Copy)]
 enum Field {
@@ -152,7 +167,7 @@ pub trait Encode {
     fn unary_byte(&mut self, size: Size, opcode: Extended, rm: impl Into<Rm>, immediate: u8);
     /// The same with an immediate of the operand's size, or of 32 bits for 64.
     fn unary_immediate(&mut self, size: Size, opcode: Extended, rm: impl Into<Rm>, immediate: i32);
-    /// A VEX instruction on integer registers: `opcode reg, rm, third`.
+    /// A VEX instruction, with `third` in its extra register field.
     fn vex(&mut self, size: Size, opcode: Opcode, reg: Reg, rm: impl Into<Rm>, third: Reg);
     fn alu_immediate(&mut self, size: Size, op: Alu, rm: impl Into<Rm>, immediate: i32);
     fn imul_immediate(&mut self, size: Size, reg: Reg, rm: impl Into<Rm>, immediate: i32);
@@ -202,8 +217,13 @@ impl Encode for Code<Span> {
             [0, 0x66, 0xf3, 0xf2].iter().take_while(|&&prefix| prefix != opcode.prefix).count() as u8;
         let extensions = (reg.number() >> 3) << 2 | rm.extensions();
         let last = u8::from(size == Size::Qword) << 7 | (!third.number() & 15) << 3 | prefix;
-        self.extend(&[0xc4, !extensions << 5 | opcode.map as u8, last, opcode.byte]);
-        modrm(self, reg.number(), &rm, 0);
+        // The short form has no room for X, B, W or another map.
+        let head = if extensions & 3 == 0 && size != Size::Qword && opcode.map == Map::Escape0F {
+            Bytes::default().add(0xc5, true).add(!extensions << 5 & 0x80 | last, true)
+        } else {
+            Bytes::default().add(0xc4, true).add(!extensions << 5 | opcode.map as u8, true).add(last, true)
+        };
+        modrm(self, head.add(opcode.byte, true), reg.number(), &rm, 0);
     }
 
     #[inline]
@@ -272,12 +292,6 @@ fn note_fault(code: &mut Code<Span>, rm: &Rm) {
 
 fn encode(code: &mut Code<Span>, size: Size, opcode: Opcode, field: Field, rm: &Rm, immediate: Immediate) {
     note_fault(code, rm);
-    if size == Size::Word {
-        code.push(0x66);
-    }
-    if opcode.prefix != 0 {
-        code.push(opcode.prefix);
-    }
     // Without a REX prefix, byte registers 4 to 7 would be ah, ch, dh and bh.
     let is_byte = size == Size::Byte;
     let (field, field_needs_rex) = match field {
@@ -286,34 +300,29 @@ fn encode(code: &mut Code<Span>, size: Size, opcode: Opcode, field: Field, rm: &
     };
     let rm_needs_rex = (is_byte || opcode.reads_byte) && matches!(rm, Rm::Reg(reg) if reg.number() >= 4);
     let rex = u8::from(size == Size::Qword) << 3 | (field >> 3) << 2 | rm.extensions();
-    if rex != 0 || field_needs_rex || rm_needs_rex {
-        code.push(0x40 | rex);
-    }
-    match opcode.map {
-        Map::Plain => {}
-        Map::Escape0F => code.push(0x0f),
-        Map::Escape0F38 => code.extend(&[0x0f, 0x38]),
-        Map::Escape0F3A => code.extend(&[0x0f, 0x3a]),
-    }
-    code.push(opcode.byte & !u8::from(is_byte));
-    modrm(code, field, rm, immediate.1);
-    match immediate {
-        Immediate(_, 0) => {}
-        Immediate(value, 1) => code.push(value as u8),
-        Immediate(value, 2) => code.push_i16(value as i16),
-        Immediate(value, _) => code.push_i32(value),
-    }
+    let head = Bytes::default()
+        .add(0x66, size == Size::Word)
+        .add(opcode.prefix, opcode.prefix != 0)
+        .add(0x40 | rex, (rex != 0) | field_needs_rex | rm_needs_rex)
+        .add(0x0f, opcode.map != Map::Plain)
+        .add(if opcode.map == Map::Escape0F38 { 0x38 } else { 0x3a }, opcode.map as u8 > Map::Escape0F as u8)
+        .add(opcode.byte & !u8::from(is_byte), true);
+    modrm(code, head, field, rm, immediate.1);
+    code.push_some(immediate.0 as u64, immediate.1.into());
 }
 
-/// The ModRM byte and what it calls for. `after` bytes of the instruction are yet to come.
+/// Appends `head`, the ModRM byte and what it calls for. `after` bytes of the instruction are yet to come.
 #[inline]
-fn modrm(code: &mut Code<Span>, field: u8, rm: &Rm, after: u8) {
+fn modrm(code: &mut Code<Span>, head: Bytes, field: u8, rm: &Rm, after: u8) {
     // In the r/m field, 4 announces a SIB byte, and 5 with no displacement means no base.
     const SIB: u8 = 4;
     const NO_BASE: u8 = 5;
     let field = (field & 7) << 3;
     let mem = match rm {
-        Rm::Reg(reg) => return code.push(0xc0 | field | reg.number() & 7),
+        Rm::Reg(reg) => {
+            let Bytes { bits, count } = head.add(0xc0 | field | reg.number() & 7, true);
+            return code.push_some(bits, count);
+        }
         Rm::Mem(mem) => mem,
     };
     let base = mem.base.map_or(NO_BASE, |base| base.number() & 7);
@@ -328,17 +337,13 @@ fn modrm(code: &mut Code<Span>, field: u8, rm: &Rm, after: u8) {
         4 if mem.base.is_some() => 0x80,
         _ => 0,
     };
-    match mem.index {
-        Some((index, shift)) => {
-            code.extend(&[mode | field | SIB, shift << 6 | (index.number() & 7) << 3 | base])
-        }
-        None if base == SIB => code.extend(&[mode | field | SIB, SIB << 3 | base]),
-        None => code.push(mode | field | base),
-    }
+    let has_sib = mem.index.is_some() | (base == SIB);
+    let scaled = mem.index.map_or(SIB << 3, |(index, shift)| shift << 6 | (index.number() & 7) << 3);
+    let Bytes { bits, count } =
+        head.add(mode | field | if has_sib { SIB } else { base }, true).add(scaled | base, has_sib);
+    code.push_some(bits, count);
     match mem.displacement {
-        Displacement::Number(_) if length == 0 => {}
-        Displacement::Number(number) if length == 1 => code.push(number as u8),
-        Displacement::Number(number) => code.push_i32(number),
+        Displacement::Number(number) => code.push_some(number as u64, length),
         Displacement::Symbol(kind, target, addend) => {
             let is_relative = mem.base.is_none()
                 && !matches!(kind, RelocationKind::Absolute32 | RelocationKind::GotAbsolute32);

@@ -163,6 +163,7 @@ impl Allocator {
         self.registers.reset(values);
         self.roots.reset(if selection.has_roots { values } else { 0 });
         self.steps.clear();
+        self.steps.reserve_exact(selection.nodes.len() * 7 / 4);
         self.moves.clear();
         self.births.clear();
         self.held.clear();

@@ -22,6 +22,9 @@ struct Demand {
     /// The registers of the inputs placed so far, and those of them that no result may take.
     inputs: RegSet,
     intact: RegSet,
+    /// Of those that were in place already: the registers of those that die, and of the tied ones among them.
+    dying: RegSet,
+    tied: RegSet,
 }
 
 impl Demand {
@@ -29,7 +32,7 @@ impl Demand {
     fn place(&mut self, input: &mut Operand, reg: Reg) {
         input.location = Location::Reg(reg);
         self.inputs |= reg;
-        self.intact |= if input.role == Role::Use { reg.into() } else { RegSet::EMPTY };
+        self.intact |= RegSet::from(reg).when(input.role == Role::Use);
     }
 }
 
@@ -55,10 +58,13 @@ impl Walk<'_> {
             _ => {}
         }
         let mut demand = self.survey(operands.clone());
-        if demand.lacking != 0 {
+        let tied = if (demand.lacking == 0) & !self.selection.has_roots {
+            demand.dying.iter().for_each(|reg| _ = self.state.registers.release(reg));
+            demand.tied
+        } else {
             self.fetch_lacking(node, &mut demand);
-        }
-        let tied = self.retire_inputs(operands.clone());
+            self.retire_inputs(operands.clone())
+        };
         for reg in (clobbers & self.state.registers.occupied()).iter() {
             self.displace(reg, demand.inputs | reserved);
         }
@@ -80,7 +86,7 @@ impl Walk<'_> {
         positions(demand.outputs).for_each(|position| self.define(operands.start + position));
     }
 
-    /// Places the inputs that are in acceptable registers already.
+    /// Places the inputs that are in acceptable registers already, and notes their next uses.
     #[inline]
     fn survey(&mut self, operands: Range<usize>) -> Demand {
         let mut demand = Demand::default();
@@ -92,6 +98,10 @@ impl Walk<'_> {
                 self.state.registers.of(operand.value).filter(|&reg| operand.allowed.contains(reg))
             {
                 demand.place(operand, reg);
+                self.state.registers.set_next(reg, operand.next);
+                let dying = RegSet::from(reg).when(operand.next == NextUse::NEVER);
+                demand.dying |= dying;
+                demand.tied |= dying.when((operand.role == Role::Tied) & demand.tied.is_empty());
             } else {
                 demand.lacking |= 1 << position;
             }
@@ -163,7 +173,7 @@ impl Walk<'_> {
     }
 
     /// Brings the value of a result to life, once its node's step is recorded.
-    #[inline]
+    #[inline(always)]
     fn define(&mut self, operand: usize) {
         let Operand { value, role, next, location, .. } = self.selection.operands[operand];
         if role != Role::Def || next == NextUse::NEVER {

@@ -92,9 +92,7 @@ impl Registers {
         let Held { reg, value, is_dirty } = held;
         debug_assert!(!self.occupied.contains(reg) && self.of(value).is_none());
         self.occupied |= reg;
-        if is_dirty {
-            self.dirty |= reg;
-        }
+        self.dirty |= RegSet::from(reg).when(is_dirty);
         (self.values[reg.index()], self.next[reg.index()]) = (value, next);
         self.by_value[value.index()] = Some(reg);
     }

@@ -115,6 +115,7 @@ impl Allocator {
         let allocation = &mut self.allocation;
         self.slots.write_offsets(&mut allocation.homes);
         allocation.actions.clear();
+        allocation.actions.reserve_exact(self.steps.len() + self.births.len() + self.moves.len());
         refill(&mut allocation.block_actions, function.blocks().len(), 0..0);
         refill(&mut allocation.edge_actions, function.edges().len(), 0..0);
         std::mem::swap(&mut allocation.call_roots, &mut self.call_roots);

@@ -120,6 +120,14 @@ impl<S: Spans> Code<S> {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Appends the low `count` bytes of `bytes`, which takes no branch on the count.
+    #[inline]
+    pub fn push_some(&mut self, bytes: u64, count: u32) {
+        let end = self.bytes.len() + count as usize;
+        self.extend(&bytes.to_le_bytes());
+        self.bytes.truncate(end);
+    }
+
     /// Appends a signed byte.
     #[inline]
     pub fn push_i8(&mut self, value: i8) {

@@ -216,6 +216,7 @@ impl Liveness {
         self.sets.finish(cfg);
 
         self.live_ins.clear();
+        self.live_ins.reserve_exact(self.sets.size());
         refill(&mut self.live_ranges, function.blocks().len(), 0..0);
         // A header's are wanted before its turn in the scan, which lists those of the other blocks.
         for &header in cfg.order.iter().filter(|&&block| cfg.has_loops && cfg.block(block).is_header) {

@@ -59,6 +59,11 @@ impl Sets {
         self.by_block.fill(self.masks.len(), self.found.iter().map(|&(block, batch)| (block.index(), batch)));
     }
 
+    /// The sum of the sizes of the sets.
+    pub fn size(&self) -> usize {
+        self.found.iter().map(|(_, (_, mask))| mask.count_ones() as usize).sum()
+    }
+
     /// Visits the values that are live into `block`, in rising order.
     #[inline]
     pub fn for_each_live(&self, block: Block, mut visit: impl FnMut(Value)) {

@@ -14,6 +14,7 @@ const MOST_SKIPPED: usize = 3;
 pub struct BlockFacts {
     pub is_header: bool,
     pub is_cold: bool,
+    pub is_in_loop: bool,
     /// Whether it only chooses where to go next, with values that no other block uses.
     pub only_chooses: bool,
 }
@@ -39,14 +40,13 @@ impl<'a> Body<'a> {
         cfg: &mut Cfg,
     ) -> Self {
         cfg.compute(module, &function);
-        let mut is_used_elsewhere = vec![false; function.insts().len()];
+        let mut is_used_elsewhere = vec![false; function.insts().len() + 1];
         for &block in &cfg.order {
             let own = function.params(block).range().start..function.body(block).range().end;
             let mut note = |values: &[Value]| {
-                for value in values.iter().filter(|value| !own.contains(&value.index())) {
-                    if let Some(is_used) = is_used_elsewhere.get_mut(value.index()) {
-                        *is_used = true;
-                    }
+                // An absent operand marks the spare entry.
+                for index in values.iter().map(|value| value.index().min(function.insts().len())) {
+                    is_used_elsewhere[index] |= !own.contains(&index);
                 }
             };
             for inst in &function.insts()[function.body(block).range()] {
@@ -61,7 +61,12 @@ impl<'a> Body<'a> {
                 && !(info.is_header || function.is_cold(block) || function.exits(block).is_empty())
                 && function.insts()[body.start..body.end - 1].iter().all(|inst| is_pure(&inst.op))
                 && !is_used_elsewhere[function.params(block).range().start..body.end].contains(&true);
-            BlockFacts { is_header: info.is_header, is_cold: info.is_cold, only_chooses }
+            BlockFacts {
+                is_header: info.is_header,
+                is_cold: info.is_cold,
+                is_in_loop: cfg.innermost_loop(block).is_some(),
+                only_chooses,
+            }
         };
         let blocks = function.blocks().iter().map(facts).collect();
         let is_in_frame =

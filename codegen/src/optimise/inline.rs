@@ -14,12 +14,22 @@ use super::graph::{Label, Setting};
 use super::walk::{Entrance, Scope};
 use crate::origins::{Inlined, Origin, Origins};
 
-/// The most instructions of a callee that is looked at, with all that promoting its slots may save.
-const MOST_AS_WRITTEN: usize = 200;
-/// The most instructions of a callee that is inlined: in the blocks that are not cold, and in all.
-const MOST_WARM: usize = 28;
-const MOST_IN_ALL: usize = 56;
+/// The most values of a callee that is looked at. Promoting its slots may save far more than half.
+const MOST_AS_WRITTEN: usize = 64;
+const MOST_WITH_SLOTS: usize = 200;
+/// The most instructions that an inlined callee has outside its cold blocks: at any call, and at one that a
+/// loop or a recursion repeats. Its cold blocks may have as many again.
+const MOST_ANYWHERE: usize = 10;
+const MOST_IF_REPEATED: usize = 20;
 const MOST_DEPTH: usize = 6;
+
+/// How often a call is likely to run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Heat {
+    Cold,
+    Once,
+    Repeated,
+}
 
 /// A call that is being inlined.
 #[derive(Clone, Copy)]
@@ -28,6 +38,7 @@ pub struct Site<'s> {
     outer: Option<&'s Site<'s>>,
     /// What the callee's blocks inherit.
     pub setting: Setting,
+    heat: Heat,
     /// Where its returns go, unless they return from the whole function.
     exit: Option<Label>,
     /// The call.
@@ -72,19 +83,24 @@ impl Simplifier<'_> {
             return false;
         }
 
-        let is_cold =
-            scope.body.blocks[block.index()].is_cold || scope.site.is_some_and(|site| site.setting.is_cold);
+        let (facts, outer) = (scope.body.blocks[block.index()], scope.site.map(|site| site.heat));
+        let heat = match outer {
+            _ if facts.is_cold => Heat::Cold,
+            Some(heat @ (Heat::Cold | Heat::Repeated)) => heat,
+            _ if facts.is_in_loop || self.is_recursive => Heat::Repeated,
+            _ => Heat::Once,
+        };
         if let Some((id, body)) =
-            callee.function().and_then(|id| Some((id, self.choose(scope, id, is_tail, is_cold)?)))
+            callee.function().and_then(|id| Some((id, self.choose(scope, id, is_tail, heat)?)))
         {
             if is_last {
                 self.leave_handler(scope);
-                self.inline(scope, id, &body, args, exit, is_cold);
+                self.inline(scope, id, &body, args, exit, heat);
                 return false;
             }
             let (after, setting) =
                 (self.out.graph.add_labels(1), self.out.graph.block(self.out.block).setting);
-            self.inline(scope, id, &body, args, Some(after), is_cold);
+            self.inline(scope, id, &body, args, Some(after), heat);
             let old = scope.body.function.results(old);
             let results = self.bind(scope, after, old, Entrance::Forward, setting);
             return results.inspect(|&results| self.define_all(scope, old, results)).is_some();
@@ -149,15 +165,15 @@ impl Simplifier<'_> {
         body: &Body,
         args: List,
         exit: Option<Label>,
-        is_cold: bool,
+        heat: Heat,
     ) {
         let call = self.out.origin;
         let number = (!self.forced.contains(&callee)).then(|| {
             self.inlined.push(Inlined { callee, call, is_tail: exit.is_none() });
             self.inlined.len() as u32
         });
-        let setting = Setting { is_cold, ..self.out.graph.block(self.out.block).setting };
-        let site = Site { callee, outer: scope.site.as_ref(), setting, exit, call, number };
+        let setting = Setting { is_cold: heat == Heat::Cold, ..self.out.graph.block(self.out.block).setting };
+        let site = Site { callee, outer: scope.site.as_ref(), setting, heat, exit, call, number };
         // The callee's entry poll goes, unless it counts or the caller's loops may have relied on it.
         let polls = self.signature.conv == CallConv::Guest && !body.function.is_nopoll();
         if let Some(inlined) = number.filter(|_| polls && (self.is_nopoll || self.module.has_counted_polls()))
@@ -174,14 +190,18 @@ impl Simplifier<'_> {
         scope: &Scope,
         callee: FuncId,
         is_tail: bool,
-        is_cold: bool,
+        heat: Heat,
     ) -> Option<Rc<Body<'static>>> {
         if self.forced.contains(&callee) {
             return self.prepare(callee);
         }
         let mut sites = std::iter::successors(scope.site.as_ref(), |site| site.outer);
         let has_room = self.out.graph.nodes.len() < self.most_nodes && sites.clone().count() < MOST_DEPTH;
-        if !has_room || is_cold || sites.any(|site| site.callee == callee) || !self.may_inline(callee) {
+        if !has_room
+            || heat == Heat::Cold
+            || sites.any(|site| site.callee == callee)
+            || !self.may_inline(callee)
+        {
             return None;
         }
         let body = self.prepare(callee)?;
@@ -196,14 +216,15 @@ impl Simplifier<'_> {
             let is_free = matches!(last, Op::Jump(_) | Op::Return(_));
             sizes[usize::from(body.blocks[block.index()].is_cold)] += insts.len() - usize::from(is_free);
         }
-        let is_small = sizes[0] <= MOST_WARM && sizes[0] + sizes[1] <= MOST_IN_ALL;
+        let most = if heat == Heat::Repeated { MOST_IF_REPEATED } else { MOST_ANYWHERE };
+        let is_small = sizes[0] <= most && sizes[1] <= most;
         (is_small && !body.uses_frame && !(body.has_loops && function.is_nopoll())).then_some(body)
     }
 
     fn may_inline(&self, callee: FuncId) -> bool {
         let (signature, is_guest) = (self.module.function_signature(callee), |conv| conv == CallConv::Guest);
         let Some(function) = self.module.function(callee) else { return false };
-        function.insts().len() <= MOST_AS_WRITTEN
+        function.insts().len() <= if function.slots().is_empty() { MOST_AS_WRITTEN } else { MOST_WITH_SLOTS }
             && !(function.is_noinline()
                 || function.has_handlers()
                 || self.module.declaration(callee).is_replaceable())

@@ -36,7 +36,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use springtail_ir::{
-    Block, Error, FuncId, Function, Module, Op, Polls, Signature, Value, Verifier, WordSize,
+    Block, Callee, Error, FuncId, Function, Inst, Module, Op, Polls, Signature, Value, Verifier, WordSize,
 };
 
 pub use promote::Promoter;
@@ -50,6 +50,9 @@ use walk::{Entrance, Scope};
 
 /// Inlining stops once a function has this many values for each that it had, and this many more.
 const MOST_GROWTH: (usize, usize) = (8, 600);
+
+/// After a function with more values, the pass gives its memory back for the later phases to use.
+const MOST_KEPT: usize = 1500;
 
 /// What one walk is to do.
 #[derive(Clone, Copy, Debug)]
@@ -86,6 +89,8 @@ struct Simplifier<'a> {
     id: FuncId,
     signature: &'a Signature,
     is_nopoll: bool,
+    /// Whether the function calls itself.
+    is_recursive: bool,
     is_thorough: bool,
     forced: &'a [FuncId],
     /// Nothing small is inlined into a graph of this size.
@@ -116,11 +121,13 @@ impl Optimiser {
         self.out.reset(word, size);
         let inlined = std::mem::take(&mut origins.inlined);
         let body = Body::new(module, Cow::Borrowed(function), Cow::Borrowed(origins), &mut self.tools.cfg);
+        let calls_itself = |inst: &Inst| matches!(inst.op, Op::Call(to, _) | Op::TailCall(to, _) if to == Callee::direct(id));
         let mut simplifier = Simplifier {
             module,
             id,
             signature: module.function_signature(id),
             is_nopoll: function.is_nopoll(),
+            is_recursive: plan.inlines && function.insts().iter().any(calls_itself),
             is_thorough: plan.is_thorough,
             forced: plan.forced,
             most_nodes: if plan.inlines { MOST_GROWTH.0 * size + MOST_GROWTH.1 } else { 0 },
@@ -133,8 +140,15 @@ impl Optimiser {
         };
         simplifier.copy_function(&body, plan.inlines);
         let inlined = simplifier.inlined;
+        drop(body);
+        if size > MOST_KEPT {
+            self.out = Builder::keeping(std::mem::take(&mut self.out.graph));
+        }
         let (new, map) = self.writer.write(&self.out.graph, function)?;
         *origins = Origins::new(map, inlined);
+        if size > MOST_KEPT {
+            *self = Optimiser::default();
+        }
         Ok(new)
     }
 }

@@ -36,9 +36,15 @@ impl Default for Builder {
 }
 
 impl Builder {
+    /// A builder with this graph and no other memory.
+    pub fn keeping(graph: Graph) -> Builder {
+        Builder { graph, ..Builder::default() }
+    }
+
     /// `size` is about how many values are to come. Clearing a table takes as long as it is large.
     pub fn reset(&mut self, word: WordSize, size: usize) {
         self.graph.reset(word);
+        self.graph.nodes.reserve_exact(size + size / 8);
         self.memory.reset();
         self.numbers.clear();
         self.numbers.shrink_to(8 * size.max(128));

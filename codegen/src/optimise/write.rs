@@ -3,7 +3,7 @@
 use springtail_ir::draft::{Draft, Target};
 use springtail_ir::{Block, Edge, Error, Function, Inst, Op, Slot, Type, Value};
 
-use super::graph::{Graph, Label};
+use super::graph::{BlockData, Graph, Label};
 use crate::origins::Origin;
 use crate::refill;
 
@@ -93,29 +93,40 @@ impl Writer {
         }
     }
 
+    /// One sweep backwards finds nearly all. What a loop's parameter keeps alive lies behind it, and waits in
+    /// the worklist.
     fn mark(&mut self, graph: &Graph) {
         refill(&mut self.is_live, graph.nodes.len(), false);
-        for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.inst.op.is_required()) {
-            if !node.inst.op.is_terminator() || graph.block(node.block).terminator.index() == index {
-                self.worklist.push(Value::new(index));
-            }
-        }
         for (index, block) in graph.blocks.iter().enumerate() {
-            self.worklist.extend(block.params.iter().filter(|_| index == 0 || block.catches.is_some()));
+            self.is_live[block.terminator.index()] = true;
+            self.is_live[block.params.range()].fill(index == 0 || block.catches.is_some());
         }
-        while let Some(value) = self.worklist.pop() {
+        for (index, node) in graph.nodes.iter().enumerate().rev() {
+            self.is_live[index] |= node.inst.op.is_required() & !node.inst.op.is_terminator();
+            if self.is_live[index] {
+                self.mark_operands(graph, index, index);
+                while let Some(behind) = self.worklist.pop() {
+                    self.mark_operands(graph, behind.index(), index);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn mark_operands(&mut self, graph: &Graph, index: usize, swept_to: usize) {
+        let mut mark = |value: Value| {
             let value = self.stand_in(value);
-            if std::mem::replace(&mut self.is_live[value.index()], true) {
-                continue;
+            if !std::mem::replace(&mut self.is_live[value.index()], true) & (value.index() > swept_to) {
+                self.worklist.push(value);
             }
-            let (inst, block) = (&graph.node(value).inst, graph.block(graph.node(value).block));
-            self.worklist.extend(inst.args.iter().filter_map(|arg| arg.present()));
-            self.worklist.extend_from_slice(graph.list(inst.op.list()));
-            if matches!(inst.op, Op::Param) && block.catches.is_none() {
-                let position = value.index() - block.params.range().start;
-                self.worklist
-                    .extend(graph.incoming(block.label).map(|(_, link)| graph.list(link.args)[position]));
-            }
+        };
+        let node = &graph.nodes[index];
+        node.inst.args.iter().filter_map(|arg| arg.present()).for_each(&mut mark);
+        graph.list(node.inst.op.list()).iter().for_each(|&value| mark(value));
+        if let (Op::Param, block @ BlockData { catches: None, .. }) = (node.inst.op, graph.block(node.block))
+        {
+            let position = index - block.params.range().start;
+            graph.incoming(block.label).for_each(|(_, link)| mark(graph.list(link.args)[position]));
         }
     }
 

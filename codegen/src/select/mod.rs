@@ -150,8 +150,12 @@ impl<'a, T: Select> Selector<'a, T> {
     fn reset(&mut self) {
         let pinned = RegSet::of(self.pinned_registers());
         let selection = &mut self.state.selection;
+        // Room for what most functions need spares a large one the waste of doubling.
+        let size = self.function.insts().len();
         selection.nodes.clear();
+        selection.nodes.reserve_exact(size * 7 / 8);
         selection.operands.clear();
+        selection.operands.reserve_exact(size * 7 / 4);
         selection.calls.clear();
         selection.far_uses.clear();
         selection.bindings.clear();
@@ -168,24 +172,32 @@ impl<'a, T: Select> Selector<'a, T> {
         selection.poll_count = 0;
         selection.allocatable = self.machine.allocatable - pinned;
         self.state.forms.clear();
+        self.state.forms.reserve_exact(size * 3 / 4);
     }
 
     fn select_block(&mut self, cfg: &Cfg, block: Block) {
         let start = self.state.selection.nodes.len() as u32;
         self.block = block;
         self.function.successors(block).iter().for_each(|edge| self.bind_edge(edge));
-        let mut a_later_result_is_needed = false;
+        // Whether an extra result of the instruction to come is needed, and whether one is used at all.
+        let mut later = (false, false);
         for value in self.function.body(block).iter().rev() {
-            let (usage, op) = (self.state.usage[value.index()], &self.state.insts[value.index()].op);
-            if matches!(op, Op::Result) {
-                a_later_result_is_needed |= usage.is_needed;
+            let (usage, inst) = (&self.state.usage[value.index()], &self.state.insts[value.index()]);
+            let (is_needed, is_used) = (later.0 | usage.is_needed, later.1 | (usage.count > 0));
+            if matches!(inst.op, Op::Result) {
+                later = (is_needed, is_used);
                 continue;
             }
-            let is_needed = std::mem::take(&mut a_later_result_is_needed) | usage.is_needed;
-            assert!(!(usage.is_covered && is_needed && matches!(op, Op::Load(_))), "a covered load is read");
-            if !usage.is_covered && !op.is_constant() && (is_needed || op.is_required()) {
+            later = (false, false);
+            assert!(
+                !(usage.is_covered & is_needed & matches!(inst.op, Op::Load(_))),
+                "a covered load is read"
+            );
+            if !usage.is_covered & !inst.op.is_constant() & (is_needed | usage.is_required) {
                 self.root = value;
                 self.backwards(|selector| selector.select_root(value));
+            } else if !is_used & !usage.is_required && self.canonical(value) == value {
+                inst.args.into_iter().filter_map(Value::present).for_each(|arg| self.forget_use(arg));
             }
         }
         if block == Block::ENTRY {
@@ -244,6 +256,8 @@ impl<'a, T: Select> Selector<'a, T> {
                 let arg = self.canonical(arg);
                 self.need(arg);
                 self.state.selection.bindings.push((param, arg));
+            } else {
+                self.forget_use(arg);
             }
         }
         self.state.selection.edge_bindings[edge.index()] = start..self.state.selection.bindings.len() as u32;
@@ -351,9 +365,7 @@ impl<'a, T: Select> Selector<'a, T> {
 
     /// A new constant, with the bits of `number` that fit its type.
     pub fn constant(&mut self, ty: Type, number: i64) -> Value {
-        let is_narrow = ty.bytes(self.word()) == 4;
-        let bits = if is_narrow { u64::from(number as u32) } else { number as u64 };
-        self.make(Inst::new(Op::Const(bits), Some(ty), []))
+        self.make(Inst::new(usage::cut(number as u64, Some(ty), self.word()), Some(ty), []))
     }
 
     /// Selects an instruction that the IR does not have, as a step of the one at hand. No node may be open.
@@ -371,7 +383,7 @@ impl<'a, T: Select> Selector<'a, T> {
 
     fn make(&mut self, inst: Inst) -> Value {
         self.state.insts.push(inst);
-        self.state.usage.push(Usage::MADE);
+        self.state.usage.push(Usage::made(Value::new(self.state.usage.len())));
         self.state.selection.values.push(usage::describe(&inst, self.block, self.machine.word));
         Value::new(self.state.insts.len() - 1)
     }

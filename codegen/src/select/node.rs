@@ -261,8 +261,6 @@ pub struct ValueInfo {
     pub is_root: bool,
     pub is_stackptr: bool,
     pub is_constant: bool,
-    /// Whether it is a conversion that changes no bits and no size.
-    pub is_renaming: bool,
     /// Where it is defined, unless it is a constant.
     pub block: Block,
 }

@@ -1,175 +1,173 @@
 //! Who uses each value, and so what may be folded into what.
 
-use springtail_ir::{AccessFlags, Block, ConvertOp, Function, Inst, Op, Type, Value, WordSize};
+use springtail_ir::{AccessFlags, Block, ConvertOp, Inst, Op, Type, Value, WordSize};
 
 use super::{Select, Selected, Selector, ValueInfo};
 use crate::Rep;
 use crate::cfg::Cfg;
 
-/// How many conversions that change nothing are looked through at once. Any beyond that become copies.
-const LOOK_THROUGH: usize = 4;
-
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Usage {
-    /// The uses by live instructions, saturating.
+    /// The value itself or, for a conversion between integer types of one size, what that starts from.
+    canonical: Value,
+    /// The uses, less those by instructions that selection has found dead. It sticks at its greatest.
     pub count: u8,
     /// A node wants it in a register, and the block of the last that did.
     pub is_needed: bool,
     needed_in: Block,
     /// Another node does its work.
     pub is_covered: bool,
+    /// Whether it must run even if nothing wants its results.
+    pub is_required: bool,
     /// Instructions with equal epochs are in one block with no effect between them.
     epoch: u32,
-    /// How many loads come after it in the function.
-    loads_after: u32,
+    /// How many loads the function has up to and with it.
+    loads: u32,
 }
 
 impl Usage {
-    const UNUSED: Usage = Usage {
-        count: 0,
-        is_needed: false,
-        needed_in: Block::ENTRY,
-        is_covered: false,
-        epoch: 0,
-        loads_after: 0,
-    };
+    #[inline]
+    fn unused(canonical: Value) -> Usage {
+        let (is_needed, is_covered, is_required) = (false, false, false);
+        Usage {
+            canonical,
+            count: 0,
+            is_needed,
+            needed_in: Block::ENTRY,
+            is_covered,
+            is_required,
+            epoch: 0,
+            loads: 0,
+        }
+    }
+
     /// For a value that selection made, which is never folded.
-    pub const MADE: Usage = Usage { count: 2, is_needed: true, ..Usage::UNUSED };
+    pub fn made(value: Value) -> Usage {
+        Usage { count: u8::MAX, is_needed: true, ..Usage::unused(value) }
+    }
 }
 
 #[inline]
 pub(super) fn describe(inst: &Inst, block: Block, word: WordSize) -> ValueInfo {
     let (ty, is_constant) = (inst.ty.unwrap_or(Type::I32), inst.op.is_constant());
     let is_stackptr = ty == Type::StackPtr;
-    let is_root = (ty == Type::Ref || is_stackptr) && !is_constant;
-    ValueInfo { rep: Rep::of(ty, word), is_root, is_stackptr, is_constant, is_renaming: false, block }
+    let is_root = ((ty == Type::Ref) | is_stackptr) & !is_constant;
+    ValueInfo { rep: Rep::of(ty, word), is_root, is_stackptr, is_constant, block }
 }
 
-/// Looks through conversions between integer types of one size. It reads the IR itself, not the copy, so
-/// that it gives the same answer before and after the copy's operands are rewritten.
+/// The bits of `number` that fit a value of type `ty`.
 #[inline]
-fn canonical(function: &Function, values: &[ValueInfo], mut value: Value) -> Value {
-    for _ in 0..LOOK_THROUGH {
-        if !values[value.index()].is_renaming {
-            break;
-        }
-        value = function.inst(value).args[0];
-    }
-    value
+pub(super) fn cut(number: u64, ty: Option<Type>, word: WordSize) -> Op {
+    Op::Const(if ty.is_some_and(|ty| ty.bytes(word) == 4) { u64::from(number as u32) } else { number })
 }
 
 #[inline]
-fn count_use(function: &Function, values: &[ValueInfo], usage: &mut [Usage], value: Value) -> Value {
-    let value = canonical(function, values, value);
+fn count_use(usage: &mut [Usage], value: Value) -> Value {
+    let value = usage[value.index()].canonical;
     let count = &mut usage[value.index()].count;
     *count = count.saturating_add(1);
     value
 }
 
+/// Gives `vector` this length, with room for a few more. What it held before means nothing.
+fn stretch<T: Clone>(vector: &mut Vec<T>, len: usize, filler: T) {
+    vector.reserve_exact((len + len / 8).saturating_sub(vector.len()));
+    vector.resize(len, filler);
+}
+
 impl<T: Select> Selector<'_, T> {
     /// Takes a copy of the instructions, in which every constant is plain bits, a symbol or a slot.
     pub(super) fn copy_instructions(&mut self) {
-        use ConvertOp::*;
-        let word = self.word();
-        let cut = |bits: u64, ty: Option<Type>| match ty.map(|ty| ty.bytes(word)) {
-            Some(4) => u64::from(bits as u32),
-            _ => bits,
-        };
-        let (source, values) = (self.function.insts(), &mut self.state.selection.values);
+        let (word, source) = (self.word(), self.function.insts());
         self.state.insts.clear();
+        self.state.insts.reserve_exact(source.len() + source.len() / 8);
         self.state.insts.extend_from_slice(source);
-        values.clear();
-        values.extend(source.iter().map(|inst| describe(inst, Block::ENTRY, word)));
-        self.state.selection.has_roots = values.iter().fold(false, |any, info| any | info.is_root);
-        for (index, &Inst { op, ty, args: [arg, ..] }) in source.iter().enumerate() {
-            let constant = match op {
-                Op::Const(bits) => Op::Const(cut(bits, ty)),
-                Op::Size(size) => Op::Const(cut(size.resolve(word) as u64, ty)),
+        stretch(&mut self.state.usage, source.len(), Usage::unused(Value::NONE));
+        stretch(&mut self.state.selection.values, source.len(), describe(&source[0], Block::ENTRY, word));
+        for value in self.function.constants().iter() {
+            let mut inst = source[value.index()];
+            inst.op = match inst.op {
+                Op::Const(bits) => cut(bits, inst.ty, word),
+                Op::Size(size) => cut(size.resolve(word) as u64, inst.ty, word),
                 Op::ExitFrame => {
                     let record = self.exit_record.unwrap_or_else(|| self.make_slot(2 * word.bytes()));
                     Op::SlotAddress(*self.exit_record.insert(record))
                 }
-                Op::Convert(op @ (Sext | Zext | Wrap | MakeImmediate)) => {
-                    // A later instruction is not cut to the word size yet.
-                    match (
-                        op,
-                        self.state.insts[arg.index()].op,
-                        self.number(arg).filter(|_| arg.index() < index),
-                    ) {
-                        (Zext | Wrap, Op::Const(bits), Some(_)) => Op::Const(cut(bits, ty)),
-                        (_, _, Some(number)) => Op::Const(cut(number as u64, ty)),
-                        _ => {
-                            let is_renaming =
-                                op != MakeImmediate && self.rep(arg) == self.rep(Value::new(index));
-                            self.state.selection.values[index].is_renaming = is_renaming;
-                            continue;
-                        }
-                    }
-                }
-                _ => continue,
+                op => op,
             };
-            self.state.insts[index] = Inst::new(constant, ty, []);
-            self.state.selection.values[index] = describe(&self.state.insts[index], Block::ENTRY, word);
+            (self.state.insts[value.index()], self.state.usage[value.index()]) = (inst, Usage::unused(value));
+            self.state.selection.values[value.index()] = describe(&inst, Block::ENTRY, word);
         }
     }
 
-    /// Counts uses backwards, so that dead code counts for nothing. A loop's header is not reached until
-    /// after its retreating edges, so their arguments always count.
+    /// Describes each value that can be reached and counts its uses, which the block order puts after it.
+    /// Fixed operands become canonical, and a conversion of a constant becomes a constant.
     pub(super) fn count_uses(&mut self, cfg: &Cfg) {
-        crate::refill(&mut self.state.usage, self.state.insts.len(), Usage::UNUSED);
-        let (function, mut epoch, mut loads) = (self.function, 0, 0);
-        for &block in cfg.order.iter().rev() {
-            for edge in function.successors(block).iter().map(|edge| function.edge(edge)) {
-                for (param, &arg) in function.params(edge.to).iter().zip(function.list(edge.args)) {
-                    if self.state.usage[param.index()].count > 0 || !cfg.is_forward(block, edge.to) {
-                        count_use(function, &self.state.selection.values, &mut self.state.usage, arg);
+        use ConvertOp::*;
+        let (function, word) = (self.function, self.word());
+        let Selected { insts, usage, selection, .. } = &mut *self.state;
+        let (insts, usage, values) = (&mut insts[..], &mut usage[..], &mut selection.values[..]);
+        let (mut epoch, mut loads, mut has_roots) = (0, 0, false);
+        for &block in &cfg.order {
+            for index in function.params(block).range().start..function.body(block).range().end {
+                let (mut inst, mut own) = (insts[index], Usage::unused(Value::new(index)));
+                if let Op::Convert(op @ (Sext | Zext | Wrap | MakeImmediate)) = inst.op {
+                    let source = usage[inst.args[0].index()].canonical;
+                    let rep = values[source.index()].rep;
+                    if let Op::Const(bits) = insts[source.index()].op {
+                        let bits = if op == Sext && rep == Rep::I32 { bits as i32 as u64 } else { bits };
+                        inst = Inst::new(cut(bits, inst.ty, word), inst.ty, []);
+                        insts[index] = inst;
+                    } else if op != MakeImmediate && inst.ty.map(|ty| Rep::of(ty, word)) == Some(rep) {
+                        (own.canonical, inst.args[0]) = (source, Value::NONE);
                     }
                 }
-            }
-            let (body, mut a_later_result_is_used) = (function.body(block).range(), false);
-            let Selected { insts, usage, selection, .. } = &mut *self.state;
-            let (usage, values) = (&mut usage[..], &selection.values[..]);
-            for (index, inst) in body.clone().zip(&mut insts[body]).rev() {
-                let (is_effect, is_used) = (inst.op.is_effect(), usage[index].count > 0);
-                epoch += u32::from(is_effect);
-                (usage[index].epoch, usage[index].loads_after) = (epoch, loads);
+                if !matches!(inst.op, Op::Result) {
+                    for (position, &arg) in
+                        inst.args.iter().enumerate().filter(|(_, arg)| **arg != Value::NONE)
+                    {
+                        insts[index].args[position] = count_use(usage, arg);
+                    }
+                }
+                let is_effect = inst.op.is_effect();
                 loads += u32::from(matches!(inst.op, Op::Load(_)));
-                if let Op::Result = inst.op {
-                    a_later_result_is_used |= is_used;
-                } else if std::mem::take(&mut a_later_result_is_used) | is_used | is_effect
-                    || inst.op.is_required()
-                {
-                    for arg in inst.args.iter_mut().filter(|arg| **arg != Value::NONE) {
-                        *arg = count_use(function, values, usage, *arg);
-                    }
-                    if is_effect {
-                        function
-                            .list(inst.op.list())
-                            .iter()
-                            .for_each(|&arg| _ = count_use(function, values, usage, arg));
-                    }
+                usage[index] = Usage { epoch, loads, is_required: inst.op.is_required(), ..own };
+                values[index] = describe(&inst, block, word);
+                has_roots |= values[index].is_root;
+                if is_effect {
+                    epoch += 1;
+                    function.list(inst.op.list()).iter().for_each(|&arg| _ = count_use(usage, arg));
                 }
             }
-            let values = function.params(block).range().start..function.body(block).range().end;
-            self.state.selection.values[values].iter_mut().for_each(|info| info.block = block);
+            for edge in function.exits(block).iter() {
+                function.list(function.edge(edge).args).iter().for_each(|&arg| _ = count_use(usage, arg));
+            }
         }
+        selection.has_roots = has_roots;
+    }
+
+    /// Takes back a use by dead code. Selection goes backwards, so the definition is still to come.
+    #[inline]
+    pub(super) fn forget_use(&mut self, value: Value) {
+        let value = self.canonical(value);
+        let count = &mut self.state.usage[value.index()].count;
+        *count -= u8::from(*count != u8::MAX);
     }
 
     /// Notes that a node or an edge of the block at hand reads `value`.
     #[inline]
     pub(super) fn need(&mut self, value: Value) {
         let (usage, info) = (&mut self.state.usage[value.index()], self.state.selection.value(value));
-        if std::mem::replace(&mut usage.needed_in, self.block) != self.block || !usage.is_needed {
-            usage.is_needed = true;
-            if info.block != self.block && !info.is_constant {
-                self.state.selection.far_uses.push((value, self.block));
-            }
+        let is_news = (std::mem::replace(&mut usage.needed_in, self.block) != self.block) | !usage.is_needed;
+        usage.is_needed = true;
+        if is_news & (info.block != self.block) & !info.is_constant {
+            self.state.selection.far_uses.push((value, self.block));
         }
     }
 
     #[inline]
     pub(super) fn canonical(&self, value: Value) -> Value {
-        canonical(self.function, &self.state.selection.values, value)
+        self.state.usage[value.index()].canonical
     }
 
     /// Whether a conversion leaves a register's bits as they are.
@@ -229,9 +227,8 @@ impl<T: Select> Selector<'_, T> {
         let inst = &self.state.insts[value.index()];
         let Op::Load(access) = &inst.op else { return None };
         // A load that may fault can be the check for those after it, so it stays ahead of them.
-        let loads_after = |value: Value| self.state.usage[value.index()].loads_after;
-        let keeps_order =
-            !access.flags.contains(AccessFlags::TRAPPING) || loads_after(value) == loads_after(self.root);
+        let loads = |value: Value| self.state.usage[value.index()].loads;
+        let keeps_order = !access.flags.contains(AccessFlags::TRAPPING) || loads(value) == loads(self.root);
         (self.has_one_use(value) && self.is_in_this_epoch(value) && keeps_order).then_some(*inst)
     }
 

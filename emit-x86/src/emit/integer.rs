@@ -36,6 +36,9 @@ impl Assembler<'_> {
             let (base, index) = if left.number() == 13 { (right, left) } else { (left, right) };
             return self.code.op(size, opcodes::LEA, result, Mem::at(base, 0).indexed(index, 0));
         }
+        if let (TwoAddress::Float(op), true) = (op, self.has_avx && result != left) {
+            return self.code.vex(Size::Dword, op.of(rep), result, right, left);
+        }
         self.copy(rep, result, left);
         match op {
             TwoAddress::Add => self.code.op(size, Alu::Add.onto_reg(), result, right),

@@ -40,12 +40,13 @@ struct Assembler<'a> {
     code: &'a mut Code<Span>,
     pool: &'a mut Pool,
     machine: &'static Machine,
+    has_avx: bool,
 }
 
 impl X86 {
     #[inline]
     fn on<'a>(&'a mut self, code: &'a mut Code<Span>) -> Assembler<'a> {
-        Assembler { code, machine: self.machine(), pool: &mut self.pool }
+        Assembler { code, machine: self.machine(), has_avx: self.features.avx, pool: &mut self.pool }
     }
 }
 
