@@ -89,10 +89,12 @@ pub fn link(toolchain: &Toolchain, file: &Path, flags: &[&str]) -> PathBuf {
     program
 }
 
-/// Links files and flags with the guest runtime. It uses lld, which is several times as quick at that as GNU ld.
+/// Links files and flags with the guest runtime. On Linux it uses lld, which is quicker at that than GNU ld. lld 14
+/// cannot read Rust's objects for Windows.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub fn link_with_runtime(toolchain: &Toolchain, inputs: &[impl AsRef<std::ffi::OsStr>]) -> Option<PathBuf> {
-    let (linker, runtime) = (toolchain.use_linker(Linker::Lld)?, toolchain.guest_runtime()?);
+    let linker = if toolchain.platform().is_windows() { Linker::Gnu } else { Linker::Lld };
+    let (linker, runtime) = (toolchain.use_linker(linker)?, toolchain.guest_runtime()?);
     let program = toolchain.program("program");
     run(toolchain.c().arg(linker).args(inputs).args(runtime).arg("-o").arg(&program));
     Some(program)

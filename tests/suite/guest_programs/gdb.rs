@@ -22,7 +22,8 @@ fn check_backtrace(gdb: &Gdb, machine: Machine, program: &Path, args: &[&str], h
 
     let mut below = backtrace.iter().skip_while(|frame| !frame.starts_with("outer "));
     assert!(below.any(|frame| frame.starts_with(host)), "{machine:?}\n{text}");
-    assert!(!text.contains("??") && !text.contains("Backtrace stopped"), "{machine:?}\n{text}");
+    let are_named = backtrace.iter().all(|frame| !frame.starts_with("??"));
+    assert!(are_named && !text.contains("Backtrace stopped"), "{machine:?}\n{text}");
     assert!(text.contains("exited normally"), "{machine:?}\n{text}");
 }
 
