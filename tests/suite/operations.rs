@@ -275,7 +275,9 @@ fn overflow_flags() {
 
 #[test]
 fn comparisons() {
-    for (&op, ty) in Condition::ALL.iter().flat_map(|op| op.types().iter().map(move |ty| (op, ty))) {
+    let all = Condition::ALL.iter().flat_map(|op| op.types().iter().map(move |ty| (op, ty)));
+    // A `stackptr` cannot be made from bits. `tests/ir/stackptrs.sir` compares those.
+    for (&op, ty) in all.filter(|&(_, ty)| ty != Type::StackPtr) {
         binary(op.name(), ty, true, |b, x, y| vec![b.compare(op, x, y)]);
         binary(&format!("a branch on {}", op.name()), ty, true, |b, x, y| {
             let flag = b.compare(op, x, y);
