@@ -34,8 +34,10 @@ static void *other(void *unused) {
 #endif
 
 int main(int argc, char **argv) {
+    /* Only one of them wants a timer. */
+    int flags = HAS_RESULT | (strcmp(argv[1], "threads") ? SPRINGTAIL_COUNTED_POLLS : 0);
 #define RUN(name) \
-    if (!strcmp(argv[1], #name)) return springtail_main((springtail_entry)name, argc - 1, argv + 1, HAS_RESULT);
+    if (!strcmp(argv[1], #name)) return springtail_main((springtail_entry)name, argc - 1, argv + 1, flags);
     PROGRAMS(RUN)
 
     START(thread);

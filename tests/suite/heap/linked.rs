@@ -56,7 +56,13 @@ fn check(platform: Platform) -> Option<()> {
 
     if !platform.is_windows() {
         // At the second collection, gdb must walk through the marks that the first has left.
-        let commands = ["break springtail_heap_collect", "ignore 1 1", "continue", "backtrace"];
+        let commands = [
+            "set solib-search-path .",
+            "break springtail_heap_collect",
+            "ignore 1 1",
+            "continue",
+            "backtrace",
+        ];
         let transcript =
             Gdb::find()?.run(platform.machine, &program, &["crossing"], &toolchain.path(""), &commands);
         let frames = transcript.backtraces().pop().unwrap_or_default();

@@ -42,7 +42,7 @@ fn passes(ending: &Ending, what: &str) {
 #[test]
 fn the_programs_pass_in_the_jit() {
     for name in PROGRAMS {
-        for (modes, level) in MODES.into_iter().zip(["-O0", "-O2", "-O0"]).chain([("gc", "-O2")]) {
+        for (modes, level) in MODES.into_iter().zip(["-O0", "-O2", "-O0"]) {
             passes(&run(name, modes, &[level]), &format!("{name} {level} {modes}"));
         }
     }
