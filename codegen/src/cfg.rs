@@ -3,7 +3,8 @@
 //! Guarantees an order of the reachable blocks in which only retreating edges go backwards, so that a
 //! definition always comes before its uses. Within that rule it keeps the front end's order. Loops and
 //! frequencies are estimates, on which nothing's correctness depends; an irreducible loop is treated as if
-//! the block that the search entered it by were its only header.
+//! the block that the search entered it by were its only header. A loop that only cold blocks go round again,
+//! such as the retry of an allocation, counts as none.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -30,6 +31,8 @@ pub struct BlockInfo {
     pub is_cold: bool,
     /// Whether a retreating edge enters it.
     pub is_header: bool,
+    /// Whether it is the header of a loop that counts. The next two fields ignore any other.
+    pub repeats: bool,
     /// The header of the innermost loop around it. For a header, that is the loop around its own.
     pub parent: Option<Block>,
     /// For a header, the greatest rank in its loop.
@@ -71,10 +74,10 @@ impl Cfg {
         self.sources.clear();
         self.sources.extend(self.predecessors.items().iter().map(|&edge| function.edge(edge).from));
         self.sort(function);
+        self.find_cold_blocks(module, function);
         if self.has_loops {
             self.find_loops();
         }
-        self.find_cold_blocks(module, function);
         self.estimate_frequencies(function);
     }
 
@@ -114,7 +117,7 @@ impl Cfg {
     /// The header of the innermost loop that `block` is part of.
     #[inline]
     pub fn innermost_loop(&self, block: Block) -> Option<Block> {
-        if self.block(block).is_header { Some(block) } else { self.block(block).parent }
+        if self.block(block).repeats { Some(block) } else { self.block(block).parent }
     }
 
     /// A depth-first search, which finds the reachable blocks and the headers.
@@ -180,6 +183,11 @@ impl Cfg {
             if !self.block(header).is_header {
                 continue;
             }
+            let goes_round = |&source: &Block| {
+                !self.is_forward(source, header)
+                    && (self.block(header).is_cold || !self.block(source).is_cold)
+            };
+            self.blocks[header.index()].repeats = self.sources(header).iter().any(goes_round);
             self.worklist.push(header);
             while let Some(member) = self.worklist.pop() {
                 for index in self.predecessors.range(member.index()) {
@@ -203,10 +211,10 @@ impl Cfg {
             }
         }
         for &block in &self.order {
-            let around =
-                self.blocks[block.index()].parent.map_or(0, |header| self.blocks[header.index()].depth);
+            let parent = self.block(block).parent.and_then(|header| self.innermost_loop(header));
+            let around = parent.map_or(0, |header| self.block(header).depth);
             let info = &mut self.blocks[block.index()];
-            info.depth = around + u32::from(info.is_header);
+            (info.parent, info.depth) = (parent, around + u32::from(info.repeats));
         }
     }
 
@@ -247,9 +255,9 @@ impl Cfg {
         self.blocks[0].frequency = 1.0;
         for &block in &self.order {
             // A loop with many exits would hand on more than it took in, so the loop around it is a cap.
-            let BlockInfo { parent, is_header, frequency, .. } = *self.block(block);
+            let BlockInfo { parent, repeats, frequency, .. } = *self.block(block);
             let entering = frequency.min(parent.map_or(1.0, |header| self.block(header).frequency));
-            let trips = if is_header { LOOP_TRIPS } else { 1.0 };
+            let trips = if repeats { LOOP_TRIPS } else { 1.0 };
             let frequency = (entering * trips).clamp(FREQUENCY_RANGE.0, FREQUENCY_RANGE.1);
             self.blocks[block.index()].frequency = frequency;
 
@@ -269,7 +277,7 @@ impl Cfg {
 
     fn weight(&self, function: &Function, from: Block, to: Block) -> f32 {
         let (source, target) = (self.block(from), self.block(to));
-        let enters_loop = target.is_header && self.is_forward(from, to);
+        let enters_loop = target.repeats && self.is_forward(from, to);
         if target.is_cold {
             COLD_WEIGHT
         } else if function.has_handlers() && function.is_handler(to) {

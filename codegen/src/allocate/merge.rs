@@ -134,7 +134,7 @@ impl Walk<'_> {
         let mut scratch = std::mem::take(&mut self.state.merge);
         self.take_votes(&mut scratch);
         let candidates = &mut scratch.candidates;
-        let is_header = self.cfg.block(self.block).is_header;
+        let is_header = self.cfg.block(self.block).repeats;
         candidates.retain(|candidate| candidate.present > 0.0 || is_header && candidate.live.is_used_in_loop);
         // The most wanted come first, which matters only where some may get no seat.
         let int_seats = (self.pool & RegClass::Int.registers()).len();
@@ -166,7 +166,7 @@ impl Walk<'_> {
         scratch.candidates.clear();
         live_in.iter().zip(0..).for_each(|(live, place)| scratch.places[live.value.index()] = place);
         self.liveness.params(function, block).for_each(|param| _ = scratch.add(param, true));
-        if cfg.block(block).is_header {
+        if cfg.block(block).repeats {
             live_in.iter().filter(|live| live.is_used_in_loop).for_each(|&live| _ = scratch.add(live, false));
         }
         let edges =

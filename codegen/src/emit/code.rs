@@ -54,6 +54,8 @@ pub struct Code<S> {
     /// The offset of each label, and the number of spans before it.
     labels: Vec<(u32, u32)>,
     spans: Vec<Span<S>>,
+    /// Where the latest instruction that may be revised ends, or 0.
+    revisable_end: u32,
     /// The IR instruction at hand.
     pub(super) inst: Value,
     /// The IR instruction that a trap site here belongs to.
@@ -74,6 +76,7 @@ impl<S> Default for Code<S> {
             bytes: Vec::new(),
             labels: Vec::new(),
             spans: Vec::new(),
+            revisable_end: 0,
             inst: Value::NONE,
             access: Value::NONE,
             relocations: Vec::new(),
@@ -91,6 +94,7 @@ impl<S: Spans> Code<S> {
     pub(super) fn reset(&mut self, labels: usize) {
         self.bytes.clear();
         self.spans.clear();
+        self.revisable_end = 0;
         self.relocations.clear();
         self.unwind.clear();
         self.traps.clear();
@@ -152,6 +156,28 @@ impl<S: Spans> Code<S> {
         self.extend(&value.to_le_bytes());
     }
 
+    /// Appends a 32-bit instruction that the next may be merged into.
+    #[inline]
+    pub fn push_revisable(&mut self, word: u32) {
+        self.push_u32(word);
+        self.revisable_end = self.offset();
+    }
+
+    /// That instruction, if neither code nor a label has followed it.
+    #[inline]
+    pub fn revisable(&self) -> Option<u32> {
+        let last = self.bytes.last_chunk().filter(|_| self.revisable_end == self.offset())?;
+        Some(u32::from_le_bytes(*last))
+    }
+
+    /// Replaces it, for good.
+    #[inline]
+    pub fn revise(&mut self, word: u32) {
+        self.bytes.truncate(self.bytes.len() - size_of::<u32>());
+        self.push_u32(word);
+        self.revisable_end = 0;
+    }
+
     /// Makes a label, to bind once.
     #[inline]
     pub fn label(&mut self) -> Label {
@@ -163,6 +189,7 @@ impl<S: Spans> Code<S> {
     #[inline]
     pub fn bind(&mut self, label: Label) {
         self.labels[label.0 as usize] = (self.offset(), self.spans.len() as u32);
+        self.revisable_end = 0;
     }
 
     /// Appends a span that refers to `label`.

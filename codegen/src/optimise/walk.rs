@@ -241,6 +241,10 @@ impl Simplifier<'_> {
         let results =
             self.append(inst, function.results(old).iter().filter_map(|result| function.ty(result)));
         function.results(old).iter().zip(results.iter()).for_each(|(old, new)| self.define(scope, old, new));
+        // A policy's barrier can fold only if it knows the low bits of a scaled index.
+        if let (Op::Binary(_), Some(result)) = (inst.op, results.get(0)) {
+            self.out.graph.nodes[result.index()].bits = self.out.bits_of(&inst);
+        }
         if let (Op::Overflow(_), Some(flag)) = (inst.op, results.get(1)) {
             self.out.graph.nodes[flag.index() - 1].bits = self.out.bits_of(&inst);
             self.out.graph.nodes[flag.index()].bits = Bits::within(1);

@@ -122,6 +122,15 @@ impl<T: Select> Selector<'_, T> {
                         (own.canonical, inst.args[0]) = (source, Value::NONE);
                     }
                 }
+                // A comparison can read a `ref` itself while its bits are sure to be the same, which spares a copy.
+                if has_roots && matches!(inst.op, Op::Compare(_)) {
+                    for arg in &mut inst.args[..2] {
+                        let source = &insts[arg.index()];
+                        if source.op == Op::Convert(FromRef) && usage[arg.index()].epoch == epoch {
+                            *arg = source.args[0];
+                        }
+                    }
+                }
                 if !matches!(inst.op, Op::Result) {
                     for (position, &arg) in
                         inst.args.iter().enumerate().filter(|(_, arg)| **arg != Value::NONE)

@@ -3,7 +3,7 @@
 use springtail_codegen::{Operands, Rep, ThreadAccess};
 use springtail_ir::{AtomicOp, TrapCode};
 
-use super::{Code, Span, moves, thread};
+use super::{Code, Span, moves, pairs, thread};
 use crate::encode::{Arithmetic, Extend, Flags, Shift, ordered_size, with};
 use crate::form::{Access, Base, Division, Form};
 use crate::immediate;
@@ -55,8 +55,9 @@ fn access(code: &mut Code, form: Access, operands: &mut Operands) {
     };
     if form.is_trapping {
         code.trap_site(TrapCode::OutOfBounds);
+        return code.push_u32(with(word, [value]));
     }
-    code.push_u32(with(word, [value]));
+    pairs::push(code, with(word, [value]));
 }
 
 /// The processor never traps here, and gives `MIN` for `MIN / -1`, which makes that remainder 0.

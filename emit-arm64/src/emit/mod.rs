@@ -4,6 +4,7 @@ mod forms;
 mod frame;
 mod guest;
 mod moves;
+mod pairs;
 mod pool;
 mod spans;
 mod thread;

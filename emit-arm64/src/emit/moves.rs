@@ -2,7 +2,7 @@
 
 use springtail_codegen::{Place, Reg, RelocationKind, Rep, Source, SymbolRef};
 
-use super::{Code, Pool, Span};
+use super::{Code, Pool, Span, pairs};
 use crate::encode::{Transfer, as_integer, size, with};
 use crate::immediate::{self, Constant};
 use crate::registers::{FP, SCRATCH, SP, ZERO};
@@ -84,7 +84,7 @@ pub fn symbol_address(code: &mut Code, to: u8, symbol: SymbolRef) {
 #[inline]
 fn transfer(code: &mut Code, transfer: Transfer, register: u8, place: Place) {
     let word = reach_place(code, transfer, place, 0);
-    code.push_u32(with(word, [register]));
+    pairs::push(code, with(word, [register]));
 }
 
 /// [`immediate::reach`], for an offset into a place. Offsets go much further up than down, so most of a

@@ -106,15 +106,20 @@ impl Patterns<'_, '_> {
         self.store_release(word!(stlr w0, [x0]) | ordered_size(self.rep(value)), value, address);
     }
 
-    pub(super) fn release(&mut self, access: ir::Access, value: Value, mut base: Value, index: Value) {
+    pub(super) fn release(&mut self, access: ir::Access, value: Value, mut base: Value, mut index: Value) {
         let word = match access.narrow.map_or(self.rep(value).bytes(), ir::Narrow::bytes) {
             1 => word!(stlrb w0, [x0]),
             2 => word!(stlrh w0, [x0]),
             4 => word!(stlr w0, [x0]),
             _ => word!(stlr x0, [x0]),
         };
+        let (mut offset, shift) =
+            (access.offset.resolve(WordSize::Bits64), access.scale.shift(WordSize::Bits64));
+        if let Some(number) = index.present().and_then(|index| self.number(index)) {
+            (index, offset) = (Value::NONE, offset.wrapping_add(number << shift));
+        }
         if index != Value::NONE {
-            let (sum, shift) = (self.fresh(Rep::I64), access.scale.shift(WordSize::Bits64));
+            let sum = self.fresh(Rep::I64);
             match shift {
                 0 => self.sum(Arithmetic::Add, Rep::I64, sum, base, index),
                 _ => {
@@ -124,7 +129,7 @@ impl Patterns<'_, '_> {
             }
             base = sum;
         }
-        let address = self.atomic_address(base, access.offset);
+        let address = self.offset_address(base, offset);
         self.store_release(word, value, address);
     }
 
@@ -153,7 +158,10 @@ impl Patterns<'_, '_> {
 
     /// Atomic instructions take no offset. No safepoint comes between this sum and its use.
     fn atomic_address(&mut self, base: Value, offset: Offset) -> Value {
-        let offset = offset.resolve(WordSize::Bits64);
+        self.offset_address(base, offset.resolve(WordSize::Bits64))
+    }
+
+    fn offset_address(&mut self, base: Value, offset: i64) -> Value {
         if offset == 0 {
             return base;
         }

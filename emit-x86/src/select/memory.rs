@@ -41,6 +41,13 @@ impl Patterns<'_, '_> {
                 (sum.base, sum.index) = (x, Some((y, 0)));
             }
         }
+        if let Some((index, shift)) = sum.index
+            && let Some(Inst { op: Op::Binary(BinaryOp::Add), args: [x, y, _], .. }) =
+                selector.foldable(index)
+            && let Some(offset) = with(sum.offset, y, shift)
+        {
+            (sum.index, sum.offset) = (Some((x, shift)), offset);
+        }
         if let Some((index, shift)) = sum.index {
             if let Some(offset) = with(sum.offset, index, shift) {
                 (sum.index, sum.offset) = (None, offset);
