@@ -30,6 +30,7 @@ mod ir_limits;
 mod machine_code;
 mod operations;
 mod platform;
+mod policies;
 mod program;
 #[cfg(unix)]
 mod selection;

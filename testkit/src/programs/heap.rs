@@ -1,9 +1,11 @@
 //! A collector that moves every object at every collection, and poisons what it leaves.
 //!
 //! ```text
-//! object:  | field 0, field 1 (a word each) | REGION plain bytes | id |
-//!          0                                16                   80   88
+//! object:  | header, field 0, field 1 (a word each) | REGION plain bytes | id |
+//!          0                                        24                   88   96
 //! ```
+//!
+//! The header is unused. It is there so that an object of the bundled heap can have the same offsets.
 //!
 //! A `ref` to an object is its address plus [`TAG`]. Any other `ref` is null or has 01 as its low bits.
 //! Objects lie in a ring, and each collection copies the live ones to just after the last. So an old
@@ -17,9 +19,9 @@ use crate::random::Random;
 pub(super) const REGION: usize = 64;
 pub(super) const TAG: u64 = 2;
 pub(super) const FIELDS: usize = 2;
-pub(super) const BYTES_OFFSET: usize = 16;
+pub(super) const BYTES_OFFSET: usize = 24;
 pub(super) const ID_OFFSET: usize = BYTES_OFFSET + REGION;
-const OBJECT_SIZE: usize = ID_OFFSET + 8;
+pub(super) const OBJECT_SIZE: usize = ID_OFFSET + 8;
 const POISON: u8 = 0xdb;
 
 #[derive(Debug)]
@@ -83,7 +85,7 @@ impl Heap {
         fields
             .into_iter()
             .enumerate()
-            .for_each(|(index, field)| self.write(start + index * word, word, field));
+            .for_each(|(index, field)| self.write(start + (1 + index) * word, word, field));
         Some(reference)
     }
 
@@ -131,7 +133,7 @@ impl Heap {
         let (first_copy, word) = (self.first + self.forwarded.len(), self.word.bytes() as usize);
         let mut scanned = first_copy;
         while scanned < self.end {
-            for field in 0..FIELDS {
+            for field in 1..=FIELDS {
                 let start = self.start_of(scanned) + field * word;
                 let moved = self.forward(self.read(start, word))?;
                 self.write(start, word, moved);

@@ -30,6 +30,8 @@ pub struct Plan {
 pub(super) struct GuestPlan {
     pub counts_polls: bool,
     pub pinned_words: u8,
+    /// Whether its objects are in the bundled heap. That finds no roots in native frames, so these are all `nogc`.
+    pub has_bundled_heap: bool,
 }
 
 /// The parameters and the results of a function that a process can start in.
@@ -163,6 +165,7 @@ pub(super) enum Action {
     Process,
     Yield,
     Ask,
+    Graph,
 }
 
 /// Each action with its usual weight.
@@ -213,7 +216,8 @@ impl Arbitrary for Plan {
     fn arbitrary(source: &mut Gen) -> Plan {
         // Bytes, because quickcheck favours a few extreme values of each integer type.
         let seed = (0..32).fold(0, |seed, _| mix(seed, u8::arbitrary(source).into()));
-        Plan::draw(seed, bool::arbitrary(source))
+        let draws = [Plan::from_seed, Plan::guest_from_seed, Plan::heap_from_seed];
+        source.choose(&draws).expect("there are some")(seed)
     }
 
     fn shrink(&self) -> Box<dyn Iterator<Item = Plan>> {
@@ -225,20 +229,35 @@ impl Arbitrary for Plan {
 impl Plan {
     /// The plan that a seed stands for, which is the same on every machine. It has no `guest` function.
     pub fn from_seed(seed: u64) -> Plan {
-        Plan::draw(seed, false)
+        Plan::draw(seed, false, false)
     }
 
     /// The same, where `@main` and most other functions are `guest` ones.
     pub fn guest_from_seed(seed: u64) -> Plan {
-        Plan::draw(seed, true)
+        Plan::draw(seed, true, false)
     }
 
-    fn draw(seed: u64, has_guests: bool) -> Plan {
+    /// The same again, with objects in the bundled heap.
+    pub fn heap_from_seed(seed: u64) -> Plan {
+        Plan::draw(seed, true, true)
+    }
+
+    fn draw(seed: u64, has_guests: bool, has_bundled_heap: bool) -> Plan {
         let mut drawing = Drawing::new(Random(seed), has_guests);
+        if has_bundled_heap {
+            let share = drawing.actions.len().div_ceil(drawing.random.pick(&[12, 12, 30]));
+            let actions = [Action::Graph, Action::Graph, Action::Graph, Action::Reference, Action::Collect];
+            drawing.actions.extend(actions.repeat(share));
+            drawing.kinds.extend([Kind::Object, Kind::Reference].repeat(2));
+        }
         let result_lists = (0..drawing.random.between(1, 2)).map(|_| drawing.results()).collect::<Vec<_>>();
         let count = drawing.random.pick(&[1, 2, 3, 3, 4, 5, 7]) + usize::from(has_guests);
         let mut functions: Vec<_> =
             (0..count).map(|index| drawing.function(index, result_lists.len())).collect();
+
+        for function in functions.iter_mut().filter(|function| function.conv != CallConv::Guest) {
+            function.nogc |= has_bundled_heap;
+        }
 
         // A tail call to a function with the caller's own parameters in another order makes cycles of moves.
         for index in 2..count {
@@ -273,6 +292,7 @@ impl Plan {
         let guest = has_guests.then(|| GuestPlan {
             counts_polls: drawing.random.chance(50),
             pinned_words: drawing.random.pick(&[0, 0, 1, 2, 3, 4]),
+            has_bundled_heap,
         });
         Plan { seed, functions, result_lists, types: drawing.types, may_end_early, focus: Vec::new(), guest }
     }

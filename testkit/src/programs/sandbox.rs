@@ -13,6 +13,8 @@ use super::{End, Import, Outcome, Roots, World};
 
 const STACK_SIZE: usize = 1 << 20;
 const MOST_OBJECTS: usize = 1024;
+/// The bytes of the bundled heap.
+const ARENA_SIZE: usize = 4 << 20;
 const MOST_STEPS: u64 = 200_000;
 
 /// Simulated memory with a module's data in it, and the imports of generated programs.
@@ -20,10 +22,12 @@ const MOST_STEPS: u64 = 200_000;
 pub struct Sandbox<'m> {
     module: &'m Module,
     word: WordSize,
-    /// The start and contents of the stack, and then of each function and datum. A function holds its name.
+    /// The start and contents of the stack, the bundled heap, and then each function and datum. A function holds its name.
     regions: Vec<(u64, Vec<u8>)>,
     addresses: Vec<u64>,
     world: World,
+    /// How much of the bundled heap is taken. It is more than there is once that has run out.
+    arena_used: u64,
     has_stopped: bool,
     collects_at_polls: bool,
 }
@@ -46,6 +50,7 @@ impl<'m> Sandbox<'m> {
         let mut heap = Heap::new(MOST_OBJECTS, word);
         heap.base = place(heap.bytes.len() as u64, 8);
         let mut regions = vec![(place(STACK_SIZE as u64, 8), vec![0xa5 ^ layout; STACK_SIZE])];
+        regions.push((place(ARENA_SIZE as u64, 8), vec![0; module.policy().map_or(0, |_| ARENA_SIZE)]));
         let contents = |symbol| match module.declaration(symbol).kind {
             SymbolKind::Data(id) => module.data(id),
             SymbolKind::Function(..) => None,
@@ -74,6 +79,7 @@ impl<'m> Sandbox<'m> {
             regions,
             addresses,
             world: World::new(heap),
+            arena_used: 0,
             has_stopped: false,
             collects_at_polls: layout != 0,
         }
@@ -97,6 +103,9 @@ impl<'m> Sandbox<'m> {
             self.module.function_signature(main).params.iter().map(|&ty| Scalar::new(ty, 0)).collect();
         let end = match interpreter.call(self, main, &zeros) {
             _ if interpreter.has_run_short() => return Err(Stop::Exhausted(Error::new("the stack is full"))),
+            _ if self.arena_used > ARENA_SIZE as u64 => {
+                return Err(Stop::Exhausted(Error::new(World::HEAP_IS_FULL)));
+            }
             Ok(results) => End::Returned(results.first().map_or(0, |result| result.bits() as i32)),
             Err(Stop::Trap(code, _)) => End::Trapped(code),
             Err(Stop::Threw(code, _)) => End::Threw(code),
@@ -230,6 +239,12 @@ impl Host for Sandbox<'_> {
         Ok(())
     }
 
+    fn heap_memory(&mut self, bytes: u64) -> Option<u64> {
+        let start = self.regions[1].0 + self.arena_used;
+        self.arena_used += bytes;
+        (self.arena_used <= ARENA_SIZE as u64).then_some(start)
+    }
+
     fn function_name(&mut self, function: FuncId) -> Result<u64, Error> {
         self.symbol_address(function.into())
     }
@@ -247,6 +262,10 @@ impl Roots for Interpreted<'_, '_, '_> {
 
     fn forward_all(&mut self, _exit_frame: u64) -> Result<(), Error> {
         self.interpreter.visit_roots(self.sandbox, |sandbox, root| sandbox.world.forward(root))
+    }
+
+    fn has_bundled_heap(&self) -> bool {
+        self.sandbox.module.policy().is_some()
     }
 
     fn read(&mut self, address: u64, length: usize) -> Result<Vec<u8>, Error> {

@@ -64,6 +64,9 @@ impl Plan {
         }
         for function in &mut plan.functions {
             function.simplify_details(&mut changes);
+            if !plan.guest.is_some_and(|guest| guest.has_bundled_heap) {
+                changes.clear(&mut function.nogc);
+            }
         }
         plan.result_lists.iter_mut().for_each(|list| changes.thin(list));
         changes.clear(&mut plan.may_end_early);
@@ -132,7 +135,6 @@ impl FunctionPlan {
             changes.clear(&mut block.cold);
             block.steps.iter_mut().for_each(|step| changes.clear(&mut step.is_mixed));
         }
-        changes.clear(&mut self.nogc);
         changes.clear(&mut self.preserve_all);
         changes.clear(&mut self.nopoll);
         if changes.offer(self.conv == CallConv::Tail) {

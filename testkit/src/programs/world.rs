@@ -5,7 +5,7 @@ use std::fmt;
 use springtail_ir::{Error, Module, Scalar, Symbol, SymbolKind, TrapCode, Type, WordSize};
 
 use super::Import;
-use super::heap::{FIELDS, Heap};
+use super::heap::{FIELDS, Heap, ID_OFFSET, TAG};
 use crate::random::{Random, mix};
 
 /// The state behind the imports: a heap, and a log of the calls.
@@ -25,6 +25,9 @@ pub trait Roots {
 
     /// Replaces each root of the program's frames with what [`World::forward`] gives for it.
     fn forward_all(&mut self, exit_frame: u64) -> Result<(), Error>;
+
+    /// Whether its objects are in the bundled heap, which the world leaves alone.
+    fn has_bundled_heap(&self) -> bool;
 
     /// Reads the program's memory.
     fn read(&mut self, address: u64, length: usize) -> Result<Vec<u8>, Error>;
@@ -101,6 +104,9 @@ impl World {
     }
 
     fn collect(program: &mut impl Roots, exit_frame: u64, args: &mut [Scalar]) -> Result<(), Error> {
+        if program.has_bundled_heap() {
+            return Ok(());
+        }
         program.world().heap.start_collection();
         program.forward_all(exit_frame)?;
         for arg in args.iter_mut().filter(|arg| arg.ty() == Type::Ref) {
@@ -124,6 +130,13 @@ impl World {
             "note_masked" => args = vec![Scalar::new(Type::I64, args[0].bits() & args[1].bits())],
             "throw_after" => program.world().polls_to_throw = Some(args[0].bits()),
             _ => {}
+        }
+
+        if program.has_bundled_heap() {
+            for arg in args.iter_mut().filter(|arg| arg.ty() == Type::Ref && arg.bits() & TAG != 0) {
+                let id = program.read(arg.bits() - TAG + ID_OFFSET as u64, 4)?;
+                *arg = Scalar::new(Type::I64, id.into_iter().map(u64::from).fold(0, mix));
+            }
         }
 
         let world = program.world();

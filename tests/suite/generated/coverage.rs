@@ -92,6 +92,7 @@ fn features(module: &Module, function: &Function, inst: &Inst) -> Vec<String> {
         Op::AtomicCas(_) => format!("atomic_cas {}", ty(y)),
         Op::Copy(list) => format!("copy {}", ty(function.list(list)[0])),
         Op::Fill(list) => format!("fill {}", ty(function.list(list)[0])),
+        Op::Heap(op, _) => op.name().into(),
         Op::Switch(..) => format!("switch {}", ty(x)),
         Op::Throw { keeps_trace } => if keeps_trace { "rethrow" } else { "throw" }.into(),
         Op::ContextLoad(word) => format!("load {}", variant(word)),
@@ -168,6 +169,15 @@ fn every_operation_is_generated_on_every_type() {
 #[test]
 fn guest_functions_have_all_that_they_can() {
     assert_generated(wanted_of_guests(), Plan::guest_from_seed, |conv| conv == CallConv::Guest);
+}
+
+#[test]
+fn programs_with_the_bundled_heap_use_it_in_every_way() {
+    let wanted = "alloc,store_ref,load_ref,copy_refs,springtail_heap_collect,springtail_spawn,springtail_yield,\
+        springtail_call,direct tailcall guest,handler in a loop,irreducible";
+    assert_generated(wanted.split(',').map(String::from).collect(), Plan::heap_from_seed, |conv| {
+        conv == CallConv::Guest
+    });
 }
 
 fn assert_generated(mut missing: BTreeSet<String>, draw: fn(u64) -> Plan, counts: fn(CallConv) -> bool) {

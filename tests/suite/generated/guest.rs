@@ -13,7 +13,8 @@ use super::native::{child, spoil_registers};
 pub struct Harassment {
     /// The stack moves at every check.
     pub moves_stacks: bool,
-    /// Every object moves at every poll, where roots may be in registers.
+    /// Every object moves at every poll, where roots may be in registers. In the bundled heap, that happens at
+    /// every safepoint; otherwise its nursery is as small as can be.
     pub collects_at_polls: bool,
 }
 
@@ -21,7 +22,11 @@ pub fn run(module: &Module, main: *const u8, harassment: Harassment) -> End {
     let mut config = Config::default();
     (config.quantum, config.slice, config.stress) =
         (None, World::slice(module) as usize, harassment.moves_stacks);
-    if harassment.collects_at_polls || World::needs_polls(module) {
+    if module.policy().is_some() {
+        let heap = config.heap.insert(Default::default());
+        (heap.nursery, heap.verify, config.stress_gc) = (0, true, harassment.collects_at_polls);
+    }
+    if harassment.collects_at_polls && !config.stress_gc || World::needs_polls(module) {
         config.interrupt_hook =
             Some(Arc::new(move |current: &Current| at_poll(current, harassment.collects_at_polls)));
         config.on_attach = Some(Arc::new(|thread: &Thread| {

@@ -5,6 +5,7 @@
 mod apart;
 mod coverage;
 mod guest;
+mod heap;
 mod native;
 
 use std::collections::HashSet;
@@ -35,6 +36,7 @@ type Family = (&'static str, fn(u64) -> Plan);
 
 const NATIVE: Family = ("native", Plan::from_seed);
 const GUEST: Family = ("guest", Plan::guest_from_seed);
+const HEAP: Family = ("heap", Plan::heap_from_seed);
 
 /// Checks a property of some programs, and shrinks those that fail into files. `fault` says what is wrong
 /// with a program in one of `ways`, starting with the kind of fault as a word, which shrinking keeps.
@@ -153,7 +155,7 @@ fn every_target_compiles_every_program() {
             }
         })
     };
-    [NATIVE, GUEST].into_iter().for_each(|family| check("cross", family, seeds(8), &targets, fault));
+    [NATIVE, GUEST, HEAP].into_iter().for_each(|family| check("cross", family, seeds(8), &targets, fault));
 }
 
 #[test]
@@ -172,7 +174,7 @@ fn text_round_trips() {
         };
         Some((0, fault))
     };
-    [NATIVE, GUEST].into_iter().for_each(|family| check("text", family, seeds(12), &[()], fault));
+    [NATIVE, GUEST, HEAP].into_iter().for_each(|family| check("text", family, seeds(12), &[()], fault));
 }
 
 /// This tests the generator: the other properties mean nothing without it.

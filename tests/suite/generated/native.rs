@@ -36,15 +36,16 @@ pub fn child() -> &'static mut Child<'static> {
     unsafe { &mut *CHILD.get().cast() }
 }
 
+pub fn compile(module: &Module, target: &Target, options: Options) -> Result<Jit, springtail::Error> {
+    set_native_handler(call_import);
+    let mut jit = Jit::for_target(module.clone(), target, options)?;
+    IMPORTS.iter().for_each(|import| jit.define_symbol(import.name, (import.address)()));
+    jit.finalize().map(|()| jit)
+}
+
 /// The text of the program's [`Outcome`], or of whatever went wrong instead.
 pub fn outcome(module: &Module, target: &Target, options: Options, harassment: Harassment) -> String {
-    set_native_handler(call_import);
-    let compile = panic::AssertUnwindSafe(|| {
-        let mut jit = Jit::for_target(module.clone(), target, options)?;
-        IMPORTS.iter().for_each(|import| jit.define_symbol(import.name, (import.address)()));
-        jit.finalize().map(|()| jit)
-    });
-    match panic::catch_unwind(compile) {
+    match panic::catch_unwind(panic::AssertUnwindSafe(|| compile(module, target, options))) {
         Ok(Ok(jit)) => apart::run(&jit, harassment),
         Ok(Err(error)) => format!("Refused: {error}"),
         Err(payload) => {
@@ -175,6 +176,10 @@ impl Roots for Child<'_> {
             return outcome;
         }
         if outermost == "main" { Ok(()) } else { Err(Error::new(format!("the walk ended in {outermost}"))) }
+    }
+
+    fn has_bundled_heap(&self) -> bool {
+        self.jit.module().policy().is_some()
     }
 
     fn read(&mut self, address: u64, length: usize) -> Result<Vec<u8>, Error> {

@@ -157,6 +157,9 @@ impl Writer<'_> {
     }
 
     pub(super) fn new_object(&mut self) -> Value {
+        if self.has_bundled_heap() {
+            return self.apart(Self::bundled_object);
+        }
         let callee = self.import("new_object");
         self.b.call(callee, &[]).to_vec()[0]
     }
@@ -172,7 +175,9 @@ impl Writer<'_> {
         let is_plain =
             |import: &&Import| !["digest", "stop", "note_masked", "throw_after"].contains(&import.name);
         let fits = |import: &&Import| self.is_guest() || !import.signature().blocking;
-        let candidates: Vec<_> = IMPORTS.iter().filter(is_plain).filter(fits).collect();
+        let may_run =
+            |import: &&Import| !self.has_bundled_heap() || import.signature().results != [Type::Ref];
+        let candidates: Vec<_> = IMPORTS.iter().filter(is_plain).filter(fits).filter(may_run).collect();
         let import = self.one_of(&candidates, |import| import.signature().nogc != collects);
         self.call_named(import.name);
     }

@@ -135,6 +135,9 @@ impl Writer<'_> {
             let fuel = self.b.i32(self.rounds as i32);
             self.set_fuel(fuel);
         }
+        if self.index == 0 && self.has_bundled_heap() {
+            self.apart(Self::make_globals);
+        }
         for &seed in &function.slots {
             self.with_seed(
                 seed,

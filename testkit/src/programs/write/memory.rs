@@ -342,6 +342,11 @@ impl Writer<'_> {
         let operand = self.number(ty);
         let old = match self.random.below(12) {
             0 => return self.b.fence(),
+            1 | 6 if self.random.chance(50) => {
+                let address = Address::new(base).offset(offset).flags(AccessFlags::RELEASE);
+                let address = if self.random.chance(50) { self.sized(address, ty) } else { address };
+                return self.b.store(address, operand);
+            }
             1 => return self.b.atomic_store(base, offset, operand),
             2 => self.b.atomic_load(ty, base, offset),
             3..=5 => {

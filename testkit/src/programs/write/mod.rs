@@ -12,6 +12,7 @@ mod calls;
 mod control;
 mod exceptions;
 mod memory;
+mod objects;
 mod operands;
 mod processes;
 mod references;
@@ -80,6 +81,9 @@ impl Plan {
         if let Some(guest) = self.guest {
             module.set_counted_polls(guest.counts_polls);
             module.set_pinned_words(guest.pinned_words).expect("they are few enough");
+            if guest.has_bundled_heap {
+                module.use_bundled_policy().expect("the module is empty");
+            }
         }
         let mut callees = Vec::new();
         for (index, function) in self.functions.iter().enumerate() {
@@ -178,6 +182,10 @@ impl Writer<'_> {
             Action::Ask if may_ask => self.ask(),
             Action::Try | Action::Throw | Action::Poll | Action::Context | Action::Stack => self.binary(),
             Action::ByValue | Action::Process | Action::Yield | Action::Ask => self.binary(),
+            Action::Graph => self.use_graph(),
+            Action::Collect if is_guest && self.has_bundled_heap() && self.random.chance(70) => {
+                self.collect_bundled()
+            }
             Action::Unary => self.unary(),
             Action::Binary => self.binary(),
             Action::Divide => self.divide(),

@@ -11,8 +11,10 @@ use crate::programs::plan::{Action, Kind};
 
 impl Writer<'_> {
     pub(super) fn import_service(&mut self, service: Service) -> FuncId {
-        let id = self.b.module().declare_function(service.name(), Linkage::Import, service.signature());
-        id.expect("it is always declared so")
+        let module = self.b.module();
+        let id = module.lookup_function(service.name());
+        let mut declare = || module.declare_function(service.name(), Linkage::Import, service.signature());
+        id.unwrap_or_else(|| declare().expect("it is new"))
     }
 
     pub(super) fn service(&mut self, service: Service, args: &[Value]) -> Vec<Value> {
@@ -26,9 +28,11 @@ impl Writer<'_> {
 
     pub(super) fn use_context(&mut self) {
         let pinned = self.plan.guest.map_or(0, |guest| guest.pinned_words);
+        // The bundled heap has the last two user words.
+        let last = ContextWord::USER_WORDS - if self.has_bundled_heap() { 3 } else { 1 };
         let word = match pinned > 0 && self.random.chance(70) {
             true => ContextWord::Pinned(self.random.below(pinned.into()) as u8),
-            false => ContextWord::User(self.random.pick(&[0, 0, 1, 7, ContextWord::USER_WORDS - 1])),
+            false => ContextWord::User(self.random.pick(&[0, 0, 1, 7, last])),
         };
         // The old value must outlast a store to its register.
         let mut value = self.b.context_load(word);

@@ -1,12 +1,14 @@
 //! `ref`s: objects and their fields, immediates, casts, and slots that hold roots. `heap.rs` has the layout.
 
-use springtail_ir::{Address, AtomicOp, Condition, ConvertOp, Offset, Scale, SlotData, Type, Value};
+use springtail_ir::{Address, AtomicOp, Condition, ConvertOp, Offset, SlotData, Type, Value};
 
 use super::Writer;
+use super::objects::Field;
 use crate::programs::heap::{BYTES_OFFSET, FIELDS, ID_OFFSET, TAG};
 use crate::programs::plan::{Action, Kind};
 
 const UNTAG: i32 = -(TAG as i32);
+const FIRST_FIELD: Offset = Offset { words: 1, bytes: UNTAG };
 
 impl Writer<'_> {
     pub(super) fn root_slot(&mut self) {
@@ -60,27 +62,28 @@ impl Writer<'_> {
         self.b.compare(condition, tag, expected)
     }
 
-    /// A word that holds a `ref`, in an object or a slot, as a base and an offset.
-    fn field(&mut self) -> (Value, Offset) {
+    pub(super) fn field_offset(&mut self) -> Offset {
+        Offset { words: self.random.between(1, FIELDS) as i32, bytes: UNTAG }
+    }
+
+    /// A word that holds a `ref`, in an object or a slot, with no index.
+    fn field(&mut self) -> Field {
         self.apart(|w| {
             if w.root_slots.is_empty() || w.random.chance(50) {
-                return (
-                    w.operand(Kind::Object),
-                    Offset { words: w.random.below(FIELDS) as i32, bytes: UNTAG },
-                );
+                return (w.operand(Kind::Object), None, w.field_offset());
             }
             let (slot, refs) = &w.root_slots[w.random.below(w.root_slots.len())];
-            (w.b.slot_address(*slot), Offset::words(w.random.pick(refs) as i32))
+            (w.b.slot_address(*slot), None, Offset::words(w.random.pick(refs) as i32))
         })
     }
 
-    fn field_address(&mut self) -> Address {
-        if self.random.chance(75) {
-            let (base, offset) = self.field();
-            return Address::new(base).offset(offset);
-        }
+    pub(super) fn object_field(&mut self) -> Field {
         let (object, number, one) = (self.operand(Kind::Object), self.number(Type::Word), self.b.word(1));
-        Address::new(object).index(self.b.and(number, one), Scale::Word).offset(UNTAG)
+        (object, Some(self.b.and(number, one)), FIRST_FIELD)
+    }
+
+    fn any_field(&mut self) -> Field {
+        if self.random.chance(75) { self.field() } else { self.object_field() }
     }
 
     pub(super) fn use_reference(&mut self) {
@@ -91,15 +94,15 @@ impl Writer<'_> {
                 self.define(Kind::Object, object);
             }
             2..=4 => {
-                let (address, reference) = (self.field_address(), self.operand(Kind::Reference));
+                let (field, reference) = (self.any_field(), self.operand(Kind::Reference));
                 collect(self);
-                self.b.store(address, reference);
+                self.store_reference(field, reference);
             }
             5..=8 => {
                 // The second load must not reuse the first one's address or result across a collection.
-                let address = self.field_address();
+                let field = self.any_field();
                 for _ in 0..self.random.between(1, 2) {
-                    let reference = self.b.load(Type::Ref, address);
+                    let reference = self.load_reference(field);
                     self.define(Kind::Reference, reference);
                     collect(self);
                 }
@@ -131,17 +134,20 @@ impl Writer<'_> {
             }
             13 => {
                 let (to, from) = (self.operand(Kind::Object), self.operand(Kind::Object));
-                let (start, length) = (self.b.word(UNTAG.into()), self.b.size(Offset::words(FIELDS as i32)));
-                self.b.copy((to, start), (from, start), length);
+                let (start, length) = (self.b.size(FIRST_FIELD), self.b.size(Offset::words(FIELDS as i32)));
+                self.copy_references((to, start), (from, start), length);
             }
             _ => self.atomic_on_reference(),
         }
     }
 
     fn atomic_on_reference(&mut self) {
-        let ((base, offset), new) = (self.field(), self.operand(Kind::Reference));
+        let (field @ (base, _, offset), new) = (self.field(), self.operand(Kind::Reference));
         let old = match self.random.below(4) {
-            0 => return self.b.atomic_store(base, offset, new),
+            0 => {
+                self.b.atomic_store(base, offset, new);
+                return self.remember(field);
+            }
             1 => self.b.atomic_load(Type::Ref, base, offset),
             2 => self.b.atomic_rmw(AtomicOp::Swap, base, offset, new),
             _ => {
@@ -150,6 +156,7 @@ impl Writer<'_> {
                 self.b.atomic_cas(base, offset, expected, new)
             }
         };
+        self.remember(field);
         self.define(Kind::Reference, old);
     }
 }
