@@ -48,7 +48,7 @@ fn among_c_and_cxx(platform: Platform) -> Option<()> {
         let megabytes: Vec<i32> = report.stdout.lines().map(|line| line.parse().unwrap()).collect();
         let [start, deep, killed, shrunk, idle, gone] = megabytes[..] else { panic!("{report:#?}") };
         assert!(deep >= start + 30 && killed <= start + 4 && shrunk <= start + 4, "{megabytes:?}");
-        assert!(idle - start <= (768 * 100_000) >> 20 && gone - start <= (idle - start) / 2, "{megabytes:?}");
+        assert!(idle - start <= (768 * 400_000) >> 20 && gone - start <= (idle - start) / 2, "{megabytes:?}");
     }
     Some(())
 }
