@@ -35,6 +35,10 @@ impl Writer<'_> {
     pub(super) fn make_globals(&mut self) {
         let args = [self.globals(), self.b.word(GLOBALS as i64)];
         self.service(Service::HeapAddRoots, &args);
+        // A collection may come between the end of a callback and the load of its `ref`.
+        let (results, word) = (self.callback_results(), self.b.size(Offset::words(1)));
+        let args = [self.b.add(results, word), self.b.word(1)];
+        self.with_seed(0, |w| w.service(Service::HeapAddRoots, &args));
         for index in 0..GLOBALS {
             let object = match ARRAYS.get(index) {
                 Some(&(tag, bytes, _)) => {

@@ -131,8 +131,13 @@ impl Writer<'_> {
         self.service(Service::Release, &process);
     }
 
+    /// Where a callback leaves its word and its `ref`.
+    pub(super) fn callback_results(&mut self) -> Value {
+        self.datum("results", || Data::zeroed(16))
+    }
+
     fn call_back(&mut self, [entry, word, value]: [Value; 3]) {
-        let results = self.datum("results", || Data::zeroed(16));
+        let results = self.callback_results();
         let status = self.service(Service::Call, &[entry, word, value, results])[0];
         let word = self.b.load(Type::Word, results);
         let value = self.b.load(Type::Ref, Address::new(results).offset(Offset::words(1)));
