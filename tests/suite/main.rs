@@ -30,6 +30,7 @@ mod ir_limits;
 #[cfg(unix)]
 mod machine_code;
 mod operations;
+mod optimiser;
 mod platform;
 mod policies;
 mod program;

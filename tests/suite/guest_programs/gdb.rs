@@ -11,11 +11,13 @@ const FILE: &str = "tests/suite/guest_programs/fixtures/debugging/frames.sir";
 /// `host` is the start of the name of a function that called into the runtime.
 #[track_caller]
 fn check_backtrace(gdb: &Gdb, machine: Machine, program: &Path, args: &[&str], host: &str) {
-    let transcript = gdb.run(machine, program, args, &project(""), &["break leaf", "continue", "bt", "continue"]);
+    let transcript =
+        gdb.run(machine, program, args, &project(""), &["break leaf", "continue", "bt", "continue"]);
     let (backtraces, text) = (transcript.backtraces(), &transcript.0);
     let [backtrace] = &backtraces[..] else { panic!("{text}") };
     let is_ours = |frame: &&String| frame.contains("frames.sir:");
-    let ours: Vec<_> = backtrace.iter().filter(is_ours).map(|frame| frame.replace(&format!(" at {FILE}"), "")).collect();
+    let ours: Vec<_> =
+        backtrace.iter().filter(is_ours).map(|frame| frame.replace(&format!(" at {FILE}"), "")).collect();
     let deep = ["descend:19"; 100];
     let expected = [&["leaf:39", "callback:34", "in_c:29", "descend:23"][..], &deep, &["outer:10"]].concat();
     assert_eq!(ours[..ours.len().min(expected.len())], expected, "{machine:?}\n{text}");

@@ -66,7 +66,8 @@ impl Program {
                 }
             }
         }
-        let has = |is_stressed| cases.iter().any(|case| case.is_stressed == is_stressed && !case.stdout.is_empty());
+        let has =
+            |is_stressed| cases.iter().any(|case| case.is_stressed == is_stressed && !case.stdout.is_empty());
         assert!(has(false) && has(true), "{path} must show its output with and without stress");
         Program { path, cases }
     }
@@ -75,7 +76,8 @@ impl Program {
 impl Case {
     fn new(words: &str, path: &str) -> Case {
         let (stdout, stderr) = Default::default();
-        let mut case = Case { is_stressed: false, threads: "1".into(), args: Vec::new(), stdout, stderr, status: 0 };
+        let mut case =
+            Case { is_stressed: false, threads: "1".into(), args: Vec::new(), stdout, stderr, status: 0 };
         let mut words = words.split(' ').map(String::from);
         while let Some(word) = words.next() {
             match &*word {

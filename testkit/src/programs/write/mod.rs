@@ -88,6 +88,8 @@ impl Plan {
         let mut callees = Vec::new();
         for (index, function) in self.functions.iter().enumerate() {
             let (name, linkage) = match index {
+                // An object would take an exported guest `main` for a program's, which has another signature.
+                0 if self.guest.is_some() => ("main".into(), Linkage::Local),
                 0 => ("main".into(), Linkage::Export),
                 _ => {
                     let linkages = [Linkage::Local, Linkage::Local, Linkage::Hidden, Linkage::Export];
