@@ -27,7 +27,8 @@ pub fn run(arguments: &Run) -> Result<u8, Failure> {
     };
 
     let mut options = arguments.compiling.options(OptLevel::O0);
-    (options.gdb, options.perf_map) = (arguments.debug_info, arguments.perf_map);
+    (options.gdb, options.debug_info) = (arguments.debug_info, arguments.debug_info);
+    options.perf_map = arguments.perf_map;
     let results = match arguments.interpret {
         true => interpret(program, function, &args, options, arguments.invoke.is_none()),
         false => compile_and_call(program, function, &args, options, arguments),
@@ -67,8 +68,7 @@ fn compile_and_call(
         output::report_timings(phases.into_iter().chain(jit.timings().iter()));
     }
     // SAFETY: to run a program is to trust it. The user has asked for that.
-    let results =
-        faults::watch(&|fault| describe(&origin, fault), || unsafe { faults::invoke(jit, function, args) });
+    let results = faults::watch(&|fault| describe(&origin, fault), || unsafe { jit.invoke(function, args) });
     results.or_else(|error| match error {
         springtail::Error::Ended(ending) => match ending.outcome {
             Outcome::Halted { status } if arguments.invoke.is_none() => Ok(vec![(status as i32).into()]),
@@ -117,7 +117,7 @@ fn interpret(
 }
 
 fn describe(origin: &Origin, fault: Fault) -> String {
-    origin.diagnostic(&format!("trap: {fault}"), fault.trap.and_then(|trap| trap.position))
+    origin.diagnostic(&format!("trap: {fault}"), fault.location.and_then(|location| location.position))
 }
 
 /// `argc` and `argv`, which last as long as the process. The program's name is that of its file.

@@ -222,8 +222,7 @@ impl Script<'_> {
         let mut instance =
             Instance { jit: jit.into(), entries: translation.entries, has_skipped_call: false.into() };
         // SAFETY: translated WebAssembly keeps to its own memory, and with no arguments reads no `argv`.
-        let result =
-            unsafe { faults::invoke(instance.jit.get_mut(), instantiate, &[0.into(), Scalar::word(0)]) };
+        let result = unsafe { instance.jit.get_mut().invoke(instantiate, &[0.into(), Scalar::word(0)]) };
         match result.map_err(Problem::of_call) {
             Ok(_) => Ok(instance),
             Err(trap @ Problem::Trap(_)) => Err(trap),
@@ -255,7 +254,7 @@ impl Script<'_> {
         let &function = function.ok_or_else(|| format!("no function is exported as {:?}", call.name))?;
         let args: Vec<Scalar> = call.args.iter().map(argument).collect::<Result<_, _>>()?;
         // SAFETY: translated WebAssembly keeps to its own memory, and the JIT checks the arguments' types.
-        unsafe { faults::invoke(&mut instance.jit.borrow_mut(), function, &args) }.map_err(Problem::of_call)
+        unsafe { instance.jit.borrow_mut().invoke(function, &args) }.map_err(Problem::of_call)
     }
 
     fn assert_trap(&mut self, exec: WastExecute, reason: &str) -> Result<Outcome, Problem> {

@@ -84,9 +84,38 @@ export fn c @main() -> i32 {
 }
 
 #[test]
+fn a_trap_on_another_thread_gives_its_function_and_position_too() {
+    // The first process never gives its thread up.
+    let text = "import fn c @springtail_spawn(word, word, ref) -> word
+fn c @divide(%x: word) -> word {
+    %y = sdiv 1, %x
+    ret %y
+}
+fn guest @child(%x: word, %value: ref) -> word, ref {
+    %y = call @divide(%x)
+    ret %y, %value
+}
+fn c @spin() {
+    jump again
+again:
+    jump again
+}
+fn guest @main() {
+    call @springtail_spawn(@child, 0, 0)
+    call @spin()
+    ret
+}";
+    with("run --threads 2 -", text).fails(70, &["trap: integer divide by zero in @divide", "<stdin>:3:5"]);
+}
+
+#[test]
 fn a_fault_with_no_entry_in_the_trap_table_gives_a_message_too() {
     let endless = "fn c @main() -> i32 {\n %x = call @main()\n %y = sdiv 1, %x\n ret %y\n}";
     with("run -", endless).fails(70, &["error: trap: call stack exhausted"]);
+    let stray = "fn c @main() -> i32 {\n %x: i32 = load [64]\n ret %x\n}";
+    with("run -", stray).fails(70, &["error: trap: invalid memory access at 0x40 in @main"]);
+    #[cfg(target_os = "linux")]
+    with("run -g -", stray).fails(70, &["in @main", "<stdin>:2:2"]);
     let wild = "import fn c @strlen(word) -> word\nfn c @main() {\n call @strlen(64)\n ret\n}";
     for ending in run_both("", wild) {
         ending.fails(70, &["error: trap: invalid memory access at 0x40"]);
