@@ -86,6 +86,14 @@ fn add_pointer(
     Ok(sections.add_symbol(name, SymbolKind::Data, scope, Some(place), size.into()))
 }
 
+/// Whether linkers take a character of an exported name as it is. On x86-32 an `@` makes them take the name for
+/// a decorated one.
+fn can_export(machine: Machine, character: char) -> bool {
+    !(character.is_ascii_control()
+        || matches!(character, '"' | ',' | '=' | '\\')
+        || character == '@' && machine == Machine::X86_32)
+}
+
 /// Tells the linker what a DLL exports. For MSVC it also defines `__imp_NAME` for each datum that other
 /// objects see: a linker would make that up, but with a warning.
 pub(super) fn add_exports(sections: &mut Sections<'_>, text: &Text<'_>) -> Result<(), Error> {
@@ -106,8 +114,8 @@ pub(super) fn add_exports(sections: &mut Sections<'_>, text: &Text<'_>) -> Resul
         if declaration.linkage != Linkage::Export {
             continue;
         }
-        if declaration.name.contains(['"', ',', '=', '\\']) {
-            let error = Error::new("a name that is exported from COFF cannot contain `\"`, `,`, `=` or `\\`");
+        if let Some(character) = declaration.name.chars().find(|&it| !can_export(text.machine, it)) {
+            let error = Error::new(format!("a name that is exported from COFF cannot contain {character:?}"));
             return Err(error.in_symbol(&declaration.name));
         }
         if declaration.is_weak && !is_msvc {

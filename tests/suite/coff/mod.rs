@@ -4,30 +4,17 @@ mod arm64;
 mod mingw;
 mod msvc;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use object::{Object, ObjectSection};
-use springtail::ir::{Module, text};
-use springtail::{Options, Target, write_object};
+use springtail::ir::Module;
+use springtail::{Arch, Options, Target, write_object};
 
-fn project_file(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
+use crate::platform::{parse, parse_file, project_file};
 
 fn fixture(name: &str) -> PathBuf {
     project_file("tests/suite/coff").join(name)
-}
-
-#[track_caller]
-fn parse(source: &str) -> Module {
-    text::parse(source, "test.sir").unwrap_or_else(|errors| panic!("{errors:#?}"))
-}
-
-#[track_caller]
-fn parse_file(path: &Path) -> Module {
-    parse(&fs::read_to_string(path).unwrap())
 }
 
 #[track_caller]
@@ -57,12 +44,19 @@ fn targets() -> impl Iterator<Item = Target> {
 #[test]
 fn a_name_that_a_directive_cannot_hold_is_not_exported() {
     for target in targets() {
-        let write = |linkage: &str| {
-            write_object(&parse(&format!("{linkage} data @\"a,b\" = i8 1")), &target, Options::default())
-        };
-        assert!(write("hidden").is_ok());
-        let error = write("export").unwrap_err().to_string();
-        assert!(error.contains("a,b") && error.contains("exported from COFF cannot contain"), "{error}");
+        for (character, is_refused) in [(",", true), ("\\n", true), ("@", target.arch() == Arch::X86_32)] {
+            let write = |linkage: &str| {
+                let module = parse(&format!("{linkage} data @\"a{character}b\" = i8 1"));
+                write_object(&module, &target, Options::default()).err().map(|error| error.to_string())
+            };
+            let refusal = format!("exported from COFF cannot contain '{character}'");
+            assert_eq!(write("hidden"), None);
+            assert_eq!(
+                write("export").map(|it| it.ends_with(&refusal)),
+                is_refused.then_some(true),
+                "{target}"
+            );
+        }
     }
 }
 

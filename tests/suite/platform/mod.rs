@@ -28,7 +28,7 @@ use springtail_testkit::tools::{Platform, run};
 use library::Library;
 
 /// A file of the project.
-fn project_file(path: &str) -> PathBuf {
+pub fn project_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
@@ -37,12 +37,12 @@ fn fixture(name: &str) -> PathBuf {
 }
 
 #[track_caller]
-fn parse(source: &str) -> Module {
+pub fn parse(source: &str) -> Module {
     ir::text::parse(source, "test.sir").unwrap_or_else(|errors| panic!("{errors:#?}"))
 }
 
 #[track_caller]
-fn parse_file(path: &Path) -> Module {
+pub fn parse_file(path: &Path) -> Module {
     parse(&fs::read_to_string(path).unwrap())
 }
 
