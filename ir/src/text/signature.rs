@@ -10,6 +10,9 @@ use crate::{CType, CallConv, Error, Narrow, Signature, Type};
 /// The words that are part of the grammar where a C type can be.
 const KEYWORDS: [&str; 3] = ["struct", "union", "result"];
 
+/// What to write for some types that have no name here. The name with the nearest spelling may be a float's.
+const STAND_INS: [(&str, &str); 3] = [("u32", "i32"), ("u64", "i64"), ("bool", "u8")];
+
 fn scalars() -> impl Iterator<Item = (CType, &'static str)> + Clone {
     let narrows = Narrow::ALL.iter().filter(|narrow| narrow.bytes() < 4);
     let values = Type::ALL.iter().map(|&ty| (CType::Value(ty), ty.name()));
@@ -57,6 +60,8 @@ impl<'s> Parser<'s, '_> {
             return ty.ok_or(Reported);
         } else if self.kind() == Kind::Word && self.report.is_clean() && self.is_type_defined_below(word) {
             Err(Error::new(format!("the type `{word}` must be defined before it is used")))
+        } else if let Some((_, name)) = STAND_INS.iter().find(|stand_in| stand_in.0 == word) {
+            Err(Error::new(format!("unknown type `{word}`; use `{name}`, which C passes in the same way")))
         } else if self.kind() == Kind::Word {
             let known = scalars().map(|scalar| scalar.1).chain(self.types.keys().copied());
             return Err(self.report.unknown(start, "type", known));

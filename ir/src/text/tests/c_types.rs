@@ -19,6 +19,7 @@ fn named_types_print_in_full() {
 #[test]
 fn bad_types_are_placed() {
     check("type point = struct { f64 }\nimport fn c @f(«piont»)", &["did you mean `point`?"]);
+    check("import fn c @f(«u32»)", &["use `i32`"]);
     check("import fn c @f(«p»)\ntype p = i8", &["must be defined before"]);
     check("type p = struct { «p» }", &["unknown type"]);
     check("type p = i8\ntype «p» = i16", &["already"]);
