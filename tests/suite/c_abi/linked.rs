@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use springtail::ir::{AggregateKind, CType, DataModel};
-use springtail::{Arch, Options, System, Target};
+use springtail::{Arch, OptLevel, Options, System, Target};
 use springtail_testkit::signatures::Case;
 use springtail_testkit::tools::{Machine, Platform, Toolchain, find, run};
 
@@ -103,6 +103,7 @@ impl Rig {
                 let cases: Vec<Case> = batch.iter().filter(is_fair).cloned().collect();
                 let mut options = Options::default();
                 options.few_registers = (number + compiler as usize) % 2 == 1;
+                options.level = [OptLevel::O2, OptLevel::O0][(number / 2 + compiler as usize) % 2];
                 let ours = springtail::write_object(&module(&cases, model), &self.target, options).unwrap();
                 let theirs = compile_cases(&self.toolchain, self.command(compiler)?, &cases, model);
                 self.judge(compiler, &cases, link([self.toolchain.write("ir.o", ours), theirs]));
