@@ -3,7 +3,7 @@
 //! Objects have their real headers, in memory from [`Host::heap_memory`]. None grows old, so no barrier has
 //! anything to remember; and none dies, so no weak reference clears and no finaliser runs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Host, Interpreter, Service};
 use crate::{Error, TrapCode};
@@ -18,6 +18,8 @@ const FRESH: u64 = 4096;
 const LARGE: u64 = 0xfff;
 /// The part of a layout which says that no word is a `ref`.
 const ALL_RAW: u64 = 0xff_0000;
+/// How many counters there are.
+const STATISTICS: u32 = 13;
 /// What new room is full of, so that code which counts on zeros shows it.
 const DIRT: u8 = 0xa5;
 
@@ -25,6 +27,7 @@ const DIRT: u8 = 0xa5;
 pub(super) struct Heap {
     handles: HashMap<u64, u64>,
     last_handle: u64,
+    owned: HashSet<u64>,
 }
 
 impl Interpreter<'_> {
@@ -36,9 +39,20 @@ impl Interpreter<'_> {
         [first, second, ..]: [u64; 4],
     ) -> Result<Result<u64, TrapCode>, Error> {
         let (raw, word) = (first & !4 | ALL_RAW, self.word.bytes());
+        if service == Service::HeapOwn
+            && (self.scheduler.state(second).is_none() || !self.heap.owned.insert(second))
+        {
+            return Ok(Err(TrapCode::BadProcess));
+        }
         let handles = &mut self.heap.handles;
         Ok(match service {
             Service::HeapRefill if first > FRESH => Err(TrapCode::BadCall),
+            Service::HeapFinalise | Service::HeapFinaliseC if second == 0 => Err(TrapCode::BadCall),
+            Service::HeapAddRoots if first == 0 || !first.is_multiple_of(word.into()) => {
+                Err(TrapCode::BadCall)
+            }
+            Service::HeapSetPointerTags if first > u8::MAX.into() => Err(TrapCode::BadCall),
+            Service::HeapStatistic if first as u32 >= STATISTICS => Err(TrapCode::BadCall),
             Service::HeapRefill => {
                 let Some(start) = host.heap_memory(BUFFER_BYTES) else {
                     return Ok(Err(TrapCode::OutOfMemory));

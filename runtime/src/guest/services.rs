@@ -69,6 +69,11 @@ fn scheduled<T: Default>(work: impl FnOnce(&Current, &Shared) -> Result<T, Refus
     })
 }
 
+/// Whether the bundled scheduler runs this thread, and has no process of this name.
+pub(crate) fn is_stale(name: Name) -> bool {
+    Worker::with(|worker| worker.shared.slices(name).is_err()) == Some(true)
+}
+
 /// # Safety
 ///
 /// As for [`Current::park`].

@@ -100,6 +100,7 @@ impl Pause<'_> {
                 return Err(Refusal::OutOfMemory);
             }
         }
+        store.has_refused &= store.is_over_limit();
         let pauses = if is_full { &mut store.statistics.full } else { &mut store.statistics.minor };
         pauses.add(mem::replace(start, Instant::now()).elapsed());
         self.verify("after a collection");
@@ -179,11 +180,11 @@ impl<'a> Access<'a> {
         self.pause(|pause| {
             // Another thread may have collected while this one waited.
             take(&mut pause.store).or_else(|refusal| {
-                let is_over = |pause: &Pause<'_>| pause.store.old_bytes() > pause.store.options.limit;
-                if !pause.collect(false)? && is_over(pause) {
+                if !pause.collect(false)? && pause.store.is_over_limit() {
                     pause.collect(true)?;
                 }
-                if is_over(pause) { Err(refusal) } else { take(&mut pause.store) }
+                pause.store.has_refused = pause.store.is_over_limit();
+                if pause.store.has_refused { Err(refusal) } else { take(&mut pause.store) }
             })
         })
     }
@@ -215,6 +216,7 @@ impl<'a> Access<'a> {
         // The object comes last, since a C finaliser may collect again.
         self.collect(true)?;
         let mut store = self.store()?;
+        store.has_refused = store.is_over_limit();
         let fits = store.old_bytes().saturating_add(size) <= store.options.limit;
         fits.then(|| store.allocate_fixed(layout, payload)).flatten().ok_or(Refusal::OutOfMemory)
     }

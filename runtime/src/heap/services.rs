@@ -6,12 +6,13 @@
 //! given included, so its import must not be `nogc`.
 
 use std::io::Write;
+use std::ptr::NonNull;
 
 use super::Handle;
 use super::mortal::{GuestFinaliser, HostFinaliser};
 use super::object::{FRESH, Layout, WORD};
 use super::pause::{Access, Collector};
-use crate::guest::services::{current, services};
+use crate::guest::services::{current, is_stale, services};
 use crate::guest::{Current, Name, Refusal, fatal, world_of};
 
 /// Uses the running process's heap, and throws what that refuses.
@@ -76,10 +77,14 @@ services! {
     }
 
     /// An object of one word, the name of a process that it owns. While the process is parked with no timeout, or has
-    /// ended, it is reached only through this object, and it is killed and released when the object dies. A process
-    /// that has an owner already gives `bad_process`.
+    /// ended, it is reached only through this object, and it is killed and released when the object dies. A stale
+    /// name, or a process that has an owner already, gives `bad_process`.
     fn springtail_heap_own(layout: usize, process: Name) -> usize {
         heap(|heap, current| {
+            // A name that has not been given yet would own some later process.
+            if is_stale(process) {
+                return Err(Refusal::BadProcess);
+            }
             let owner = heap.allocate(current.words().user, raw_layout(heap, layout)?, WORD)?;
             // SAFETY: the object is new.
             unsafe { heap.store()?.own(owner, process.0) }.map(|()| owner).ok_or(Refusal::BadProcess)
@@ -88,14 +93,18 @@ services! {
 
     /// Starts `entry(word, object)` as a process, once, when nothing else reaches the object.
     fn springtail_heap_finalise(object: usize, entry: *const u8, word: usize) {
-        let finaliser = GuestFinaliser { entry: entry as usize, word };
-        heap(|heap, _| heap.store().map(|mut store| store.mortals.guest_finalisers.push(object, finaliser)));
+        heap(|heap, _| {
+            let entry = NonNull::new(entry.cast_mut()).ok_or(Refusal::BadCall)?.as_ptr() as usize;
+            heap.store().map(|mut store| store.mortals.guest_finalisers.push(object, GuestFinaliser { entry, word }))
+        });
     }
 
     /// Calls `function(word)`, once, when the object or the heap has gone.
-    fn springtail_heap_finalise_c(object: usize, function: unsafe extern "C" fn(usize), word: usize) {
-        let finaliser = HostFinaliser { function, word };
-        heap(|heap, _| heap.store().map(|mut store| store.mortals.host_finalisers.push(object, finaliser)));
+    fn springtail_heap_finalise_c(object: usize, function: Option<unsafe extern "C" fn(usize)>, word: usize) {
+        heap(|heap, _| {
+            let finaliser = HostFinaliser { function: function.ok_or(Refusal::BadCall)?, word };
+            heap.store().map(|mut store| store.mortals.host_finalisers.push(object, finaliser))
+        });
     }
 
     /// Makes roots of some words outside the heap. A store to one needs no barrier.

@@ -40,6 +40,8 @@ pub(super) struct Store {
     pub budget: usize,
     /// The weight of the processes that got owners since the last collection.
     pub young_weight: usize,
+    /// An allocation has thrown, and no collection since has found the heap within its limit.
+    pub has_refused: bool,
     pub statistics: Statistics,
 }
 
@@ -60,6 +62,7 @@ impl Store {
             mortals: Mortals::default(),
             budget: options.nursery,
             young_weight: 0,
+            has_refused: false,
             statistics: Statistics::default(),
         })
     }
@@ -78,6 +81,10 @@ impl Store {
         self.old.used().len() + self.fixed.bytes
     }
 
+    pub fn is_over_limit(&self) -> bool {
+        self.old_bytes() > self.options.limit
+    }
+
     pub fn owned_weight(&self) -> usize {
         self.mortals.owned.len() * PROCESS_WEIGHT
     }
@@ -90,14 +97,15 @@ impl Store {
 
     /// Room in the nursery for `bytes` at least, which is `FRESH` at most, and for no more if `exact`.
     ///
-    /// A program that has passed its limit gets one more nursery, for its handlers, and then no more.
+    /// A program that has passed its limit gets none until it has been told so. It then gets one more nursery, for its
+    /// handlers.
     pub fn take_buffer(&mut self, bytes: usize, exact: bool) -> Option<Range<usize>> {
         let nursery = self.nursery_size();
         let left = nursery.saturating_sub(self.nursery.used().len() + self.young_weight);
         let bytes = bytes.next_multiple_of(ALIGN);
         let size = if exact { bytes } else { (BUFFER.min(nursery / 16) & !(ALIGN - 1)).max(bytes).min(left) };
-        let is_far_over = self.old_bytes() > self.options.limit.saturating_add(nursery);
-        if bytes > left || is_far_over || !self.nursery.prepare(size) {
+        let most = self.options.limit.saturating_add(if self.has_refused { nursery } else { 0 });
+        if bytes > left || self.old_bytes() > most || !self.nursery.prepare(size) {
             return None;
         }
         self.nursery.top += size;

@@ -387,15 +387,18 @@ fn a_suspended_process_lives_and_dies_with_its_owner() {
 fn a_heap_past_its_limit_gives_one_more_nursery() {
     let limit = 1 << 20;
     let mut mutator = Mutator::new(Options { limit, ..Options::default() });
-    while let Some(buffer) = mutator.store.take_buffer(4096, true).or_else(|| {
-        mutator.collect(false);
-        mutator.store.take_buffer(4096, true)
-    }) {
-        // SAFETY: the room is new.
-        let cell = unsafe { make(buffer.start, REFS, 4096 - WORD) };
-        put(cell, 0, std::mem::replace(&mut mutator.roots()[0], cell));
+    for (has_refused, least) in [(false, limit), (true, limit + limit / 4)] {
+        mutator.store.has_refused = has_refused;
+        while let Some(buffer) = mutator.store.take_buffer(4096, true).or_else(|| {
+            mutator.collect(false);
+            mutator.store.take_buffer(4096, true)
+        }) {
+            // SAFETY: the room is new.
+            let cell = unsafe { make(buffer.start, REFS, 4096 - WORD) };
+            put(cell, 0, std::mem::replace(&mut mutator.roots()[0], cell));
+        }
+        assert!((least + 1..=least + limit / 4).contains(&mutator.store.old_bytes()));
     }
-    assert!((limit + limit / 4..=limit + limit / 2).contains(&mutator.store.old_bytes()));
     mutator.roots()[0] = 0;
     mutator.collect(false);
     assert!(mutator.store.take_buffer(4096, true).is_some());

@@ -7,6 +7,7 @@ mod linked;
 use std::fs;
 use std::process::Command;
 
+use springtail::ir::TrapCode;
 use springtail_testkit::tools::Platform;
 
 use crate::program::{Ending, feed, project, springtail};
@@ -66,7 +67,13 @@ fn four_threads_share_a_heap_for_a_minute() {
 /// Runs a `main` with this body, which has the prelude.
 fn run_body(body: &str, options: &[&str]) -> Ending {
     let prelude = fs::read_to_string(project("tests/heap/prelude.sir")).unwrap();
-    let imports = "import fn c @springtail_heap_set_pointer_tags(word)\nimport fn c @springtail_heap_own(word, word) -> ref";
+    let imports = "
+        import fn c @springtail_self() -> word
+        import fn c @springtail_heap_set_pointer_tags(word)
+        import fn c @springtail_heap_own(word, word) -> ref
+        import fn c @springtail_heap_add_roots(word, word)
+        import fn c @springtail_heap_finalise(ref, word, word)
+        import fn c @springtail_heap_finalise_c(ref, word, word)";
     let source = format!("export fn guest @main() {{\n{body}\nret\n}}\n{imports}\n{prelude}");
     feed(springtail(&["run", "-"]).args(options), source)
 }
@@ -87,15 +94,52 @@ fn stress_finds_a_missing_barrier_and_a_hidden_reference() {
 fn senseless_requests_throw_and_say_where() {
     for (body, trap) in [
         ("call @springtail_heap_weak(0x10, 0)", "bad call"),
-        ("call @statistic(13)", "bad call"),
-        ("call @springtail_heap_set_pointer_tags(256)", "bad call"),
         ("call @springtail_heap_weak(0, 0)\ncall @springtail_heap_set_pointer_tags(1)", "bad call"),
-        ("call @springtail_heap_own(0, 5)\ncall @springtail_heap_own(0, 5)", "no such process"),
         ("%array = call @array(300_000)\ncall @is_dead(%array)", "out of memory"),
     ] {
-        let bad_call = springtail::ir::TrapCode::BadCall.to_string();
+        let bad_call = TrapCode::BadCall.to_string();
         run_body(body, &["--heap-limit", "1M"])
             .fails(70, &[&trap.replace("bad call", &bad_call), "in @main at"]);
     }
     run_body("", &["--heap-limit", "1X"]).fails(2, &["must be a number of bytes"]);
+}
+
+#[test]
+fn the_interpreter_refuses_the_same_arguments() {
+    let own_twice = "%self = call @springtail_self()
+        %owner = call @springtail_heap_own(0, %self)
+        call @springtail_heap_own(0, %self)";
+    for (body, trap) in [
+        ("call @statistic(13)", TrapCode::BadCall),
+        ("call @springtail_heap_set_pointer_tags(256)", TrapCode::BadCall),
+        ("call @springtail_heap_add_roots(0, 1)", TrapCode::BadCall),
+        ("%box = call @box(1)\ncall @springtail_heap_finalise(%box, 0, 0)", TrapCode::BadCall),
+        ("%box = call @box(1)\ncall @springtail_heap_finalise_c(%box, 0, 0)", TrapCode::BadCall),
+        ("call @springtail_heap_own(0, 5)", TrapCode::BadProcess),
+        (own_twice, TrapCode::BadProcess),
+    ] {
+        for way in ["-O0", "--interpret"] {
+            run_body(body, &[way]).fails(70, &[&trap.to_string(), "in @main at"]);
+        }
+    }
+}
+
+/// The program's own collections keep the nursery from filling, so no allocation has to collect.
+#[test]
+fn a_handler_has_room_whoever_found_the_limit_passed() {
+    let body = "slot $list 1w refs 0
+        entry:
+            jump grow
+        grow catch full:
+            %rest: ref = load [$list]
+            %cell = alloc 0, 2000, %rest
+            store [$list], %cell
+            call @minor()
+            jump grow
+        full(%code: word, %value: ref):
+            %report = alloc 0, 4000
+            %kept: ref = load [$list]
+            call @is_dead(%kept)
+            call @pass()";
+    passes(&run_body(body, &["--heap-limit", "64K"]), "the handler");
 }
