@@ -175,9 +175,11 @@ impl Builder {
         Some(compare(if one == condition { other } else { one }, x, y))
     }
 
-    /// The outcome is not known, or it would have been folded.
+    /// At `-O0` an operand of inlined code is copied with no known bits, so no rule may count on folding.
     fn simpler_equality(&mut self, is_equal: bool, x: Value, number: u64) -> Option<Simpler> {
         let (Inst { op, args: [inner, yes, no], .. }, bits) = (self.graph.node(x).inst, self.bits(x));
+        let fits = |inner: Value| number <= self.graph.width(self.graph.ty(inner)).mask();
+        let is_widened = matches!(op, Op::Convert(ConvertOp::Zext | ConvertOp::MakeImmediate)) && fits(inner);
         let mut with = |is_equal: bool, x: Value, number: u64| {
             let number = self.constant(self.graph.ty(x), number);
             Some(compare(if is_equal { Condition::Eq } else { Condition::Ne }, x, number))
@@ -186,8 +188,9 @@ impl Builder {
             _ if bits.ones == 0 && bits.unknown == number && number.is_power_of_two() => {
                 with(!is_equal, x, 0)
             }
-            Op::Convert(ConvertOp::Zext | ConvertOp::MakeImmediate) => with(is_equal, inner, number),
-            Op::Compare(_) if is_equal => self.opposite(x),
+            _ if is_widened => with(is_equal, inner, number),
+            Op::Compare(_) if number > 1 => None,
+            Op::Compare(_) if is_equal == (number == 0) => self.opposite(x),
             Op::Compare(_) => Some(Simpler::Value(x)),
             Op::Select => {
                 let [yes, no] = [self.graph.number(yes)?, self.graph.number(no)?].map(|arm| arm == number);
