@@ -213,6 +213,11 @@ impl Simplifier<'_> {
             if is_tail && matches!(last, Op::TailCall(..)) {
                 return None;
             }
+            // The caller's slots would keep their room and their roots for as long as the callee ran.
+            let may_last = || body.has_loops || insts.iter().any(|inst| matches!(inst.op, Op::Call(..)));
+            if is_tail && self.has_slots && may_last() {
+                return None;
+            }
             let is_free = matches!(last, Op::Jump(_) | Op::Return(_));
             sizes[usize::from(body.blocks[block.index()].is_cold)] += insts.len() - usize::from(is_free);
         }

@@ -89,6 +89,8 @@ struct Simplifier<'a> {
     id: FuncId,
     signature: &'a Signature,
     is_nopoll: bool,
+    /// Whether the function has slots, which a tail call gives up.
+    has_slots: bool,
     /// Whether the function calls itself.
     is_recursive: bool,
     is_thorough: bool,
@@ -127,6 +129,7 @@ impl Optimiser {
             id,
             signature: module.function_signature(id),
             is_nopoll: function.is_nopoll(),
+            has_slots: body.uses_frame || function.slots().iter().any(|slot| slot.has_roots()),
             is_recursive: plan.inlines && function.insts().iter().any(calls_itself),
             is_thorough: plan.is_thorough,
             forced: plan.forced,
