@@ -23,6 +23,7 @@ mod policy;
 mod polls;
 pub mod rewrite;
 mod scalar;
+mod service;
 pub mod text;
 mod types;
 mod verify;

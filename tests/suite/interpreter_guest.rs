@@ -115,18 +115,15 @@ fn what_compiled_code_would_get_wrong_is_refused() {
     let calling = |import: &str, conv: &str, call: &str| {
         format!("import fn {import}\nfn {conv} @f() {{\ncall {call}\nret\n}}")
     };
-    refused(&calling("c @springtail_yield() nogc", "guest", "@springtail_yield()"), "cannot be `nogc`");
+    refused(&calling("c @springtail_wake(word) nogc", "guest", "@springtail_wake(0)"), "cannot be `nogc`");
     refused(&calling("c @springtail_yield()", "c", "@springtail_yield()"), "outside a process");
-    refused(&calling("c @springtail_wake(i32)", "guest", "@springtail_wake(1)"), "takes (word) and gives ()");
     refused(
         &calling("guest @elsewhere()", "guest", "@elsewhere()"),
         "only the `guest` functions of its own module",
     );
     let spawn = |entry: &str| {
-        calling(
-            "c @springtail_spawn(word, word, ref) -> word",
-            "guest",
-            &format!("@springtail_spawn({entry}, 0, 0)"),
+        format!(
+            "{IMPORTS}fn guest @f() {{\n%entry: word = add {entry}, 0\ncall @springtail_spawn(%entry, 0, 0)\nret\n}}"
         )
     };
     refused(&spawn("@f"), "@f cannot be started");

@@ -22,6 +22,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::polls::PollSites;
+pub use crate::service::Service;
 use crate::{
     Block, CallConv, ContextWord, DataModel, Edge, Error, FuncId, Function, Module, Scalar, Symbol, Type,
     Value, WordSize,
@@ -29,7 +30,6 @@ use crate::{
 use arithmetic::Width;
 pub use host::{Host, Stop};
 use process::{Ask, Process, Scheduler};
-pub use services::Service;
 
 /// Runs the functions of a module, with either word size.
 #[derive(Debug)]

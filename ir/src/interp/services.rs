@@ -5,111 +5,8 @@ use std::time::{Duration, Instant};
 use super::guest::Exception;
 use super::process::{Ask, Ending, Process, State, Wait};
 use super::{Host, Interpreter, Stop};
-use crate::Type::{I32, I64, Ref, Word};
-use crate::{CallConv, Error, FuncId, Scalar, Signature, TrapCode, Type};
-
-macro_rules! services {
-    ($($service:ident $name:literal ($($param:ident),*) $(-> $result:ident)?;)*) => {
-        /// A `c` function of the runtime's. `docs/guest.md` and `docs/heap.md` say what each does.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum Service {
-            $(#[doc = concat!("`springtail_", $name, "`")] $service,)*
-        }
-
-        impl Service {
-            /// Every service.
-            pub const ALL: &[Service] = &[$(Service::$service),*];
-
-            /// The name to import it by.
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Service::$service => concat!("springtail_", $name),)*
-                }
-            }
-
-            fn types(self) -> (&'static [Type], &'static [Type]) {
-                match self {
-                    $(Service::$service => (&[$($param),*], &[$($result)?]),)*
-                }
-            }
-        }
-    };
-}
-
-services! {
-    Spawn "spawn" (Word, Word, Ref) -> Word;
-    Myself "self" () -> Word;
-    Yield "yield" ();
-    Park "park" ();
-    ParkFor "park_for" (I64) -> I32;
-    Wake "wake" (Word);
-    Join "join" (Word) -> I32;
-    Result "result" (Word) -> Word;
-    ResultValue "result_value" (Word) -> Ref;
-    Release "release" (Word);
-    Kill "kill" (Word);
-    Clone "clone" (Word) -> Word;
-    Halt "halt" (Word);
-    Throw "throw" (Word, Ref);
-    Charge "charge" (Word);
-    Slices "slices" (Word) -> Word;
-    SetStackLimit "set_stack_limit" (Word);
-    SetTraceDepth "set_trace_depth" (Word);
-    TraceLength "trace_length" () -> Word;
-    TraceFunction "trace_function" (Word) -> Word;
-    TraceLine "trace_line" (Word) -> I32;
-    PrintTrace "print_trace" ();
-    Call "call" (Word, Word, Ref, Word) -> I32;
-    HeapRefill "heap_refill" (Word);
-    HeapAllocate "heap_allocate" (Word, Word) -> Ref;
-    HeapRemember "heap_remember" (Ref, Word);
-    HeapRememberRange "heap_remember_range" (Ref, Word, Word);
-    HeapAllocateFixed "heap_allocate_fixed" (Word, Word) -> Ref;
-    HeapWeak "heap_weak" (Word, Ref) -> Ref;
-    HeapOwn "heap_own" (Word, Word) -> Ref;
-    HeapFinalise "heap_finalise" (Ref, Word, Word);
-    HeapFinaliseC "heap_finalise_c" (Ref, Word, Word);
-    HeapAddRoots "heap_add_roots" (Word, Word);
-    HeapRemoveRoots "heap_remove_roots" (Word);
-    HeapHandle "heap_handle" (Ref) -> Word;
-    HeapHandleGet "heap_handle_get" (Word) -> Ref;
-    HeapHandleSet "heap_handle_set" (Word, Ref);
-    HeapHandleFree "heap_handle_free" (Word);
-    HeapCollect "heap_collect" (I32);
-    HeapSetLimit "heap_set_limit" (Word);
-    HeapSetPointerTags "heap_set_pointer_tags" (Word);
-    HeapStatistic "heap_statistic" (I32) -> I64;
-    HeapPrintStatistics "heap_print_statistics" ();
-}
-
-impl Service {
-    /// The service that has this name.
-    pub fn named(name: &str) -> Option<Service> {
-        Service::ALL.iter().copied().find(|service| service.name() == name)
-    }
-
-    /// Whether it is the bundled collector's.
-    pub fn is_of_heap(self) -> bool {
-        self as usize >= Service::HeapRefill as usize
-    }
-
-    /// Its signature, with no marks.
-    pub fn signature(self) -> Signature {
-        Signature::new(CallConv::C, self.types().0, self.types().1)
-    }
-
-    /// Refuses a call that gives it other types than its own.
-    fn check(self, params: impl Iterator<Item = Type>, results: &[Type]) -> Result<(), Error> {
-        let (own_params, own_results) = self.types();
-        if params.eq(own_params.iter().copied()) && results == own_results {
-            return Ok(());
-        }
-        let [params, results] = [own_params, own_results]
-            .map(|types| types.iter().map(|ty| ty.name()).collect::<Vec<_>>().join(", "));
-        Err(Error::new(format!("@{} takes ({params}) and gives ({results})", self.name())))
-    }
-}
+use crate::service::{Service, check_entry};
+use crate::{Error, FuncId, Scalar, Signature, TrapCode};
 
 impl Interpreter<'_> {
     /// Calls a service for the host, while [`Host::call`] or [`Host::interrupted`] runs. What it asks for
@@ -249,14 +146,7 @@ impl Interpreter<'_> {
         let id = host
             .function_at(address)
             .ok_or_else(|| Error::new(format!("there is no function at {address:#x}")))?;
-        let signature = self.module.function_signature(id);
-        if !self.is_guest(id) || signature.params != [Word, Ref] || signature.results != [Word, Ref] {
-            let name = self.module.name(id);
-            return Err(Error::new(format!(
-                "@{name} cannot be started: it is no `guest(word, ref) -> word, ref`"
-            )));
-        }
-        Ok(id)
+        check_entry(self.module, id).map(|()| id)
     }
 
     fn call_back(

@@ -6,9 +6,10 @@
 
 use super::inst::{Checked, Checker, Nth, joined};
 use super::{WORD_SIZES, located, refuse};
+use crate::service::{Service, check_entry};
 use crate::{
-    Access, Block, CallConv, ContextWord, Error, Function, Groups, Module, Op, Signature, Type, Value,
-    refill, text,
+    Access, Block, CallConv, ContextWord, Error, FuncId, Function, Groups, Linkage, Module, Op, Signature,
+    Type, Value, refill, text,
 };
 
 /// What to add to the complaint that an operand has the type `found`.
@@ -151,6 +152,31 @@ impl Checker<'_> {
             refuse!(
                 "a `stackptr` is stored only at a word that its slot lists, as in `slot $s 2w stackptrs 1`"
             );
+        }
+        Ok(())
+    }
+
+    /// Checks a direct call whose arguments fit `callee`, if it is of a service. What only a pass has made plain
+    /// may never run, so it is no error.
+    #[inline]
+    pub fn service_call(&self, id: FuncId, callee: &Signature, args: &[Value]) -> Checked {
+        if self.module.declaration(id).linkage != Linkage::Import || self.is_resolved {
+            return Ok(());
+        }
+        let Some(service) = Service::named(self.module.name(id)) else { return Ok(()) };
+        let name = service.name();
+        if callee.conv != CallConv::C {
+            refuse!("@{name} has the `c` convention");
+        }
+        service.check(callee.params.iter().copied(), &callee.results)?;
+        if self.is_guest() && callee.nogc && service.needs_safepoint() {
+            refuse!("@{name} cannot be `nogc`, since it suspends, throws, halts, calls back or collects");
+        }
+        if let Service::Spawn | Service::Call = service
+            && let Op::SymbolAddress(symbol) = self.function.inst(args[0]).op
+            && let Some((entry, _)) = self.module.as_function(symbol)
+        {
+            check_entry(self.module, entry)?;
         }
         Ok(())
     }

@@ -320,6 +320,9 @@ impl<'a> Checker<'a> {
         if self.signature.nogc && !signature.nogc {
             refuse!("a `nogc` function can call only `nogc` functions");
         }
+        if let Some(id) = callee.function() {
+            self.service_call(id, signature, args)?;
+        }
         Ok(signature)
     }
 

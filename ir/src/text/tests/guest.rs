@@ -119,6 +119,27 @@ fn native_code_takes_a_stackptr_only_where_it_cannot_move() {
 }
 
 #[test]
+fn a_service_is_called_as_the_runtime_defines_it() {
+    let refused = |import: &str, call: &str, message: &str| {
+        check(
+            &format!("import fn {import}\n{}", function("guest", &format!("«call {call}»\nret"))),
+            &[message],
+        );
+    };
+    refused("c @springtail_wake(i32)", "@springtail_wake(1)", "takes (word) and gives ()");
+    refused("c @springtail_join(word)", "@springtail_join(1)", "takes (word) and gives (i32)");
+    refused("guest @springtail_yield()", "@springtail_yield()", "has the `c` convention");
+    refused("c @springtail_yield() nogc", "@springtail_yield()", "cannot be `nogc`");
+    refused("c @springtail_heap_collect(i32) nogc", "@springtail_heap_collect(0)", "cannot be `nogc`");
+    for entry in ["@f", "@other"] {
+        let (spawn, call) =
+            (format!("@springtail_spawn({entry}, 0, 0)"), format!("@springtail_call({entry}, 0, 0, 0)"));
+        refused("c @springtail_spawn(word, word, ref) -> word", &spawn, "cannot be started");
+        refused("c @springtail_call(word, word, ref, word) -> i32", &call, "cannot be started");
+    }
+}
+
+#[test]
 fn no_pointer_into_the_frame_goes_to_a_tail_call() {
     refused("«tailcall @takes($s)»", "an address in this frame");
     for derived in [
