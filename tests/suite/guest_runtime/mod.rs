@@ -6,8 +6,10 @@ mod own_scheduler;
 mod scheduler;
 mod stacks;
 
+use springtail::Jit;
 use springtail::guest::{Outcome, Process, Stop, Thread};
-use springtail::{Jit, Options, ir};
+
+use crate::platform::{address, finalized, parse};
 
 /// Declares the services that the tests' programs use.
 const SERVICES: &str = include_str!("fixtures/services.sir");
@@ -15,17 +17,7 @@ const SERVICES: &str = include_str!("fixtures/services.sir");
 /// A finalised JIT of the services and `source`, with these addresses for other imports.
 #[track_caller]
 fn compile(source: &str, imports: &[(&str, *const u8)]) -> Jit {
-    let module = ir::text::parse(&format!("{source}\n{SERVICES}"), "test.sir")
-        .unwrap_or_else(|errors| panic!("{errors:#?}"));
-    let mut jit = Jit::new(module, Options::default()).unwrap();
-    imports.iter().for_each(|&(name, address)| jit.define_symbol(name, address));
-    jit.finalize().unwrap();
-    jit
-}
-
-#[track_caller]
-fn address(jit: &Jit, name: &str) -> *const u8 {
-    jit.address(jit.module().lookup(name).unwrap()).unwrap()
+    finalized(parse(&format!("{source}\n{SERVICES}")), imports)
 }
 
 #[track_caller]

@@ -48,7 +48,7 @@ pub fn parse_file(path: &Path) -> Module {
 
 /// A finalised JIT, with these addresses for imports.
 #[track_caller]
-fn finalized(module: Module, imports: &[(&str, *const u8)]) -> Jit {
+pub fn finalized(module: Module, imports: &[(&str, *const u8)]) -> Jit {
     let mut jit = Jit::new(module, Options::default()).unwrap();
     imports.iter().for_each(|&(name, address)| jit.define_symbol(name, address));
     jit.finalize().unwrap();
@@ -56,7 +56,7 @@ fn finalized(module: Module, imports: &[(&str, *const u8)]) -> Jit {
 }
 
 #[track_caller]
-fn address(jit: &Jit, name: &str) -> *const u8 {
+pub fn address(jit: &Jit, name: &str) -> *const u8 {
     jit.address(jit.module().lookup(name).unwrap()).unwrap()
 }
 
