@@ -237,13 +237,18 @@ impl Cfg {
             }
             _ => false,
         };
+        let is_diversion = |from: Block, edge: Edge| {
+            let last = &function.insts()[function.body(from).range().end - 1];
+            matches!(last.op, Op::Guard(_, edges) if edges.get(1) == Some(edge))
+        };
         for &block in &self.order[1..] {
-            let mut sources = self.sources(block).iter().filter(|&&from| self.is_forward(from, block));
+            let entries = self.sources(block).iter().zip(self.predecessors(block));
+            let mut entries = entries.filter(|&(&from, _)| self.is_forward(from, block));
             // A rare call that every path makes says nothing about what follows it.
             let is_chosen = || self.sources(block).iter().all(|&from| function.exits(from).len() > 1);
             let body = &function.insts()[function.body(block).range()];
             let is_cold = function.is_cold(block)
-                || sources.all(|&from| self.block(from).is_cold)
+                || entries.all(|(&from, &edge)| self.block(from).is_cold || is_diversion(from, edge))
                 || body.iter().any(|inst| is_rare(&inst.op))
                     && (is_chosen() || function.exits(block).is_empty());
             self.blocks[block.index()].is_cold = is_cold;

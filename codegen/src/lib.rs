@@ -29,8 +29,9 @@ pub use machine::{Convention, GuestRegisters, Machine, Reg, RegClass, RegSet, Re
 pub use passes::PASSES;
 pub use pipeline::Compiler;
 pub use product::{
-    Compile, CompiledFunction, InlinedCall, LibraryCall, OptLevel, Options, Phase, Relocation,
-    RelocationKind, RelocationTarget, Safepoint, SourceMark, Timings, TrapSite, UnwindOp, UnwindStep,
+    Compile, CompiledFunction, GuardSite, InlinedCall, LibraryCall, OptLevel, Options, Patch, Phase,
+    Relocation, RelocationKind, RelocationTarget, Safepoint, SourceMark, Timings, TrapSite, UnwindOp,
+    UnwindStep,
 };
 pub use select::{CallSite, Operand, Select, Selector, SymbolRef};
 pub use thread::{ThreadAccess, ThreadField};

@@ -66,6 +66,7 @@ impl<T: Emit> Compile for Compiler<T> {
         cfg.compute(module, function);
         end_of(Phase::Analyse);
 
+        selected.patches_guards = options.patch_guards;
         Selector::run(&*target, module, function, signature, cfg, selected);
         end_of(Phase::Select);
 

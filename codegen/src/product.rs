@@ -44,6 +44,8 @@ pub struct Options {
     pub few_registers: bool,
     /// Verify the function again after each pass.
     pub verify_passes: bool,
+    /// Make each `guard` that is sure to be the module's own a [`GuardSite`], rather than a test of its flag.
+    pub patch_guards: bool,
     /// How to find thread-local data. It must suit the target's system.
     pub thread_access: crate::ThreadAccess,
 }
@@ -108,6 +110,8 @@ pub struct CompiledFunction {
     pub roots: Vec<i32>,
     /// The instructions that trap or may fault.
     pub traps: Vec<TrapSite>,
+    /// The no-ops that stand for guards.
+    pub guards: Vec<GuardSite>,
     /// Which IR instruction each stretch of code comes from.
     pub marks: Vec<SourceMark>,
     /// The calls that were inlined. A field called `inlined` counts these from 1, and is 0 in the function's
@@ -270,6 +274,39 @@ pub struct TrapSite {
     pub position: Option<SourcePos>,
     /// The inlined call that it is in.
     pub inlined: u32,
+}
+
+/// A no-op that becomes a jump when its guard is invalidated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GuardSite {
+    /// Where the bytes that change start. One aligned store can write them all.
+    pub offset: u32,
+    /// The guard.
+    pub guard: Symbol,
+    /// Where the jump goes.
+    pub target: u32,
+    /// The jump.
+    pub jump: Patch,
+}
+
+/// A few bytes of code, to replace as many others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Patch {
+    bytes: [u8; 7],
+    size: u8,
+}
+
+impl Patch {
+    /// A patch of at most seven bytes.
+    pub fn new<const N: usize>(given: [u8; N]) -> Patch {
+        const { assert!(N < 8) };
+        Patch { bytes: std::array::from_fn(|index| given.get(index).copied().unwrap_or(0)), size: N as u8 }
+    }
+
+    /// The bytes.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.size.into()]
+    }
 }
 
 /// The start of the code for one IR instruction.

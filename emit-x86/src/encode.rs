@@ -24,6 +24,9 @@ pub enum Span {
 }
 
 impl Spans for Span {
+    /// `cs`, which means nothing to a no-op or a direct jump.
+    const PREFIX: u8 = 0x2e;
+
     #[inline]
     fn size(self, distance: i64) -> u8 {
         match self {

@@ -111,6 +111,8 @@ pub enum Op {
     Branch(Run<Edge>),
     /// `[integer]`: takes the edge of the matching case of a table of the function, or else the first edge.
     Switch(u32, Run<Edge>),
+    /// Takes the first of two edges while the guard holds, and the second once it is invalidated.
+    Guard(Symbol, Run<Edge>),
     /// Returns the list.
     Return(List),
     /// `[address?]`: leaves the frame and jumps to the callee, with the list as its arguments.
@@ -155,6 +157,7 @@ impl Op {
             Op::Jump(_)
                 | Op::Branch(_)
                 | Op::Switch(..)
+                | Op::Guard(..)
                 | Op::Return(_)
                 | Op::TailCall(..)
                 | Op::Trap(_)
@@ -219,7 +222,7 @@ impl Op {
     pub fn edges(&self) -> Run<Edge> {
         match *self {
             Op::Jump(edge) => Run::new(edge.index()..edge.index() + 1),
-            Op::Branch(edges) | Op::Switch(_, edges) => edges,
+            Op::Branch(edges) | Op::Switch(_, edges) | Op::Guard(_, edges) => edges,
             _ => Run::EMPTY,
         }
     }

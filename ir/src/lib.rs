@@ -14,6 +14,7 @@ pub mod draft;
 mod entity;
 mod error;
 mod function;
+mod guard;
 mod guest_builder;
 mod inst;
 pub mod interp;

@@ -106,6 +106,8 @@ impl Polls {
                 if let Op::Switch(table, _) = op {
                     let cases = old.cases(table).iter().map(|case| (case.value, exit(case.edge as usize)));
                     new.switch(operand, exit(0), cases);
+                } else if let Op::Guard(guard, _) = op {
+                    new.guard(guard, exit(0), exit(1));
                 } else {
                     new.branch(operand, exit(0), exit(1));
                 }

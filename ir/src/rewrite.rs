@@ -261,6 +261,7 @@ impl<'a> Rewriter<'a> {
         match (op, ty) {
             (Op::Jump(_), _) => self.jump(Exit::Old(0)),
             (Op::Branch(_), _) => self.branch(args[0], Exit::Old(0), Exit::Old(1)),
+            (Op::Guard(guard, _), _) => self.guard(guard, Exit::Old(0), Exit::Old(1)),
             (Op::Switch(table, _), _) => {
                 let cases = self.old.cases(table).iter();
                 self.switch(
@@ -340,6 +341,13 @@ impl<'a> Rewriter<'a> {
     /// Makes instructions go to the end of a new block.
     pub fn switch_to(&mut self, block: Block) {
         self.state.draft.switch_to(block);
+    }
+
+    /// Writes a guard.
+    pub fn guard(&mut self, guard: crate::Symbol, holds: Exit, invalid: Exit) {
+        let exits = &self.state.exits;
+        let new = self.state.draft.guard(guard, exits.target(holds), exits.target(invalid));
+        self.record(new);
     }
 
     /// Writes a jump.

@@ -65,6 +65,7 @@ impl fmt::Display for Listing<'_> {
         let (mut marks, mut relocations) = (&compiled.marks[..], &compiled.relocations[..]);
         let (mut traps, mut safepoints, mut steps) =
             (&compiled.traps[..], &compiled.safepoints[..], &compiled.unwind[..]);
+        let mut guards = &compiled.guards[..];
         let (mut start, mut block): (u32, _) = (0, None);
         let mut is_listed = vec![false; function.insts().len()];
         marks.iter().for_each(|mark| is_listed[mark.inst.index()] = true);
@@ -83,6 +84,13 @@ impl fmt::Display for Listing<'_> {
                 .extend(relocated.iter().skip(instruction.names_symbol.into()).map(|it| self.relocation(it)));
             for trap in take(&mut traps, |trap| trap.offset < end) {
                 notes.push(format!("trap: {}{}", trap.code, self.position(trap.position)));
+            }
+            for site in take(&mut guards, |site| site.offset < end) {
+                notes.push(format!(
+                    "jumps to {:x} once @{} is invalid",
+                    site.target,
+                    module.name(site.guard)
+                ));
             }
             for safepoint in take(&mut safepoints, |safepoint| safepoint.offset <= end) {
                 notes.push(self.roots(safepoint) + &self.position(safepoint.position));
@@ -258,6 +266,7 @@ mod tests {
             }],
             roots: vec![-16, -8],
             traps: vec![TrapSite { offset: start(4), code: TrapCode::Overflow, position: None, inlined: 0 }],
+            guards: Vec::new(),
             inlined: Vec::new(),
             marks: function.blocks().iter().zip([start(1), start(4)]).map(mark).collect(),
         };

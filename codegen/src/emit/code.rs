@@ -15,7 +15,7 @@ use crate::{Frame, Relocation, RelocationKind, RelocationTarget, UnwindOp, Unwin
 const PATIENT_ROUNDS: usize = 8;
 /// No span's largest size is more than this many times its smallest.
 const MOST_GROWTH: i64 = 8;
-/// The alignment of the data that follows the instructions.
+/// The alignment of the data that follows the instructions, and of the word that a patch writes.
 const DATA_ALIGN: u32 = 8;
 
 /// A place in the code.
@@ -30,13 +30,18 @@ pub trait Spans: Copy + Debug + Send {
 
     /// Appends exactly `size` bytes. The size is one that [`Spans::size`] gives, and is enough.
     fn write(self, size: u8, distance: i64, out: &mut Vec<u8>);
+
+    /// A byte that can stand before any instruction that is patched, as a part of it that changes nothing.
+    const PREFIX: u8 = 0;
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Span<S> {
     offset: u32,
-    /// `None` for the padding before the data.
+    /// `None` for padding.
     kind: Option<S>,
+    /// How many bytes after the padding must lie in one aligned word. It is 0 before the data.
+    patched: u8,
     label: Label,
     anchor: Option<Label>,
     reserved: u8,
@@ -206,8 +211,15 @@ impl<S: Spans> Code<S> {
     #[inline]
     fn add_span(&mut self, kind: Option<S>, label: Label, anchor: Option<Label>) {
         let (offset, size) = (self.offset(), kind.map_or(0, |kind| kind.size(0)));
-        self.spans.push(Span { offset, kind, label, anchor, reserved: size, size, shift: 0 });
+        self.spans.push(Span { offset, kind, patched: 0, label, anchor, reserved: size, size, shift: 0 });
         self.bytes.resize(self.bytes.len() + usize::from(size), 0);
+    }
+
+    /// Appends as many of [`Spans::PREFIX`] as it takes for the next `patched` bytes to lie in one aligned
+    /// word of eight.
+    pub fn prefix_patch(&mut self, patched: u8) {
+        self.add_span(None, Label(0), None);
+        self.spans.last_mut().expect("it was just added").patched = patched;
     }
 
     /// Records that the field or instruction that comes next refers to a symbol.
@@ -252,8 +264,9 @@ impl<S: Spans> Code<S> {
             let has_data =
                 self.spans.last().is_some_and(|last| last.kind.is_some() || last.offset < self.offset());
             for span in &mut self.spans {
-                if span.kind.is_none() && has_data {
-                    span.size = (span.offset.wrapping_add(shift as u32).wrapping_neg() % DATA_ALIGN) as u8;
+                if span.kind.is_none() {
+                    let room = (span.offset.wrapping_add(shift as u32).wrapping_neg() % DATA_ALIGN) as u8;
+                    span.size = if room < span.patched || span.patched == 0 && has_data { room } else { 0 };
                 }
                 span.shift = shift as u32;
                 shift += u64::from(span.size - span.reserved);
@@ -312,7 +325,7 @@ impl<S: Spans> Code<S> {
             let end = out.len() + usize::from(span.size);
             match span.kind {
                 Some(kind) => kind.write(span.size, self.distance(span), out),
-                None => out.resize(end, 0),
+                None => out.resize(end, if span.patched == 0 { 0 } else { S::PREFIX }),
             }
             assert_eq!(out.len(), end, "{:?} wrote the wrong number of bytes", span.kind);
         }

@@ -3,6 +3,7 @@
 //! Needs an allocation. Guarantees a finished [`CompiledFunction`].
 
 mod code;
+mod guard;
 mod guest;
 mod layout;
 mod safepoints;
@@ -47,6 +48,7 @@ pub(crate) struct Emitter<S> {
     switch: switch::Scratch,
     safepoints: Safepoints,
     detours: Vec<guest::Detour>,
+    guards: Vec<guard::Site>,
     marks: Vec<(u32, Value)>,
 }
 
@@ -58,6 +60,7 @@ impl<S> Default for Emitter<S> {
             switch: switch::Scratch::default(),
             safepoints: Safepoints::default(),
             detours: Vec::new(),
+            guards: Vec::new(),
             marks: Vec::new(),
         }
     }
@@ -86,6 +89,7 @@ impl<S: Spans> Emitter<S> {
         self.code.frame.clone_from(&context.allocation.frame);
         self.code.has_positions = context.has_positions;
         self.safepoints.sites.clear();
+        self.guards.clear();
         self.marks.clear();
 
         let mut pass = Pass { target, state: self, context, next: None, returned: None };
@@ -118,6 +122,7 @@ impl<S: Spans> Emitter<S> {
         out.code_size = self.code.address(end);
         out.frame_size = self.code.frame.size;
         self.write_tables(context, out);
+        self.write_guards(target, out)?;
         out.frame_kind = match context.conv {
             CallConv::Guest => FrameKind::Guest { pinned: context.module.pinned_words() },
             _ => FrameKind::Native,
@@ -282,6 +287,8 @@ impl<T: Emit> Pass<'_, T> {
             NodeKind::OnNativeStack(form) => self.on_native_stack(selected.forms[form as usize], operands),
             NodeKind::Jump => self.follow(Edge::new(function.successors(block).range().start)),
             NodeKind::Branch(form) => self.emit_branch(block, selected.forms[form as usize], operands),
+            NodeKind::Guard(guard) => self.guard(block, guard),
+            NodeKind::FlagTest(form) => self.test_flag(block, selected.forms[form as usize], operands),
             NodeKind::Switch(table) => {
                 let subject =
                     switch::Subject { rep: rep_of(0), registers: std::array::from_fn(|_| operands.reg()) };

@@ -122,6 +122,12 @@ pub trait Emit: Select + Send {
     /// Jumps to `label`.
     fn jump(&mut self, code: &mut Code<Self::Span>, label: Label);
 
+    /// Emits the no-op of a guard, and binds `site` where the bytes start that a jump would replace.
+    fn guard(&mut self, code: &mut Code<Self::Span>, site: Label);
+
+    /// What turns that no-op into a jump by `distance` from its site, if one reaches.
+    fn guard_jump(&self, distance: i32) -> Option<crate::Patch>;
+
     /// Moves a value from any source to any place of its class. Only a move from memory or of a constant,
     /// into memory, may use the float scratch register, which is itself a place for the others.
     fn mov(&mut self, code: &mut Code<Self::Span>, rep: Rep, to: Place, from: Source);

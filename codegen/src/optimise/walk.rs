@@ -295,6 +295,7 @@ impl Simplifier<'_> {
         let edges = Run::new(first..self.out.graph.links.len());
         inst.op = match inst.op {
             Op::Branch(_) => Op::Branch(edges),
+            Op::Guard(guard, _) => Op::Guard(guard, edges),
             Op::Switch(table, _) => {
                 self.out.graph.tables.push(scope.body.function.cases(table).into());
                 Op::Switch(self.out.graph.tables.len() as u32 - 1, edges)

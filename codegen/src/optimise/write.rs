@@ -195,8 +195,9 @@ impl Writer {
             |edge: usize| -> Target { (self.targets[edge].0, &self.operands[self.targets[edge].1.clone()]) };
         match op {
             Op::Jump(_) => self.draft.jump(target(0)),
-            Op::Branch(_) if target(0) == target(1) => self.draft.jump(target(0)),
+            Op::Branch(_) | Op::Guard(..) if target(0) == target(1) => self.draft.jump(target(0)),
             Op::Branch(_) => self.draft.branch(args[0], target(0), target(1)),
+            Op::Guard(guard, _) => self.draft.guard(guard, target(0), target(1)),
             Op::Switch(table, _) => {
                 let cases =
                     graph.tables[table as usize].iter().map(|case| (case.value, target(case.edge as usize)));

@@ -9,6 +9,7 @@
 
 mod blocks;
 mod calls;
+mod guard;
 mod guest;
 mod node;
 mod usage;
@@ -45,6 +46,8 @@ pub trait Select: Sized {
 pub(crate) struct Selected<Form> {
     pub selection: Selection,
     pub forms: Vec<Form>,
+    /// Whether a guard of the module's own is a no-op, rather than a test of its flag.
+    pub patches_guards: bool,
     /// The function's instructions, simplified for the target's word size, then those that selection made.
     insts: Vec<Inst>,
     usage: Vec<Usage>,
@@ -54,7 +57,8 @@ pub(crate) struct Selected<Form> {
 impl<Form> Default for Selected<Form> {
     fn default() -> Self {
         let (forms, insts, usage) = (Vec::new(), Vec::new(), Vec::new());
-        Selected { selection: Selection::default(), forms, insts, usage, calls: calls::Scratch::default() }
+        let (selection, calls) = Default::default();
+        Selected { selection, forms, patches_guards: false, insts, usage, calls }
     }
 }
 
@@ -238,6 +242,7 @@ impl<'a, T: Select> Selector<'a, T> {
                 let form = self.keep(form);
                 self.close(NodeKind::Branch(form), RegSet::EMPTY);
             }
+            Op::Guard(guard, _) => self.select_guard(guard),
             Op::Switch(table, _) => {
                 self.add(Operand::read(args[0]));
                 self.add(Operand::temp(RegClass::Int));

@@ -222,6 +222,10 @@ pub enum NodeKind {
     Branch(u32),
     /// `[operand, temporary, temporary]`
     Switch(u32),
+    /// A no-op that is patched into a jump along the second edge.
+    Guard(springtail_ir::Symbol),
+    /// A branch on the flag of a guard, which takes the second edge if that is set.
+    FlagTest(u32),
     Return,
     TailCall(u32),
     Trap(TrapCode),

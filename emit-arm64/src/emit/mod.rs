@@ -12,7 +12,7 @@ mod thread;
 use std::sync::atomic::Ordering;
 
 use springtail_codegen::{
-    CallSite, CaseTest, Emit, GuestStep, Label, Operands, Place, Reg, RelocationKind, Rep, Source,
+    CallSite, CaseTest, Emit, GuestStep, Label, Operands, Patch, Place, Reg, RelocationKind, Rep, Source,
 };
 use springtail_ir::CallConv;
 
@@ -51,6 +51,15 @@ impl Emit for Arm64 {
     #[inline]
     fn jump(&mut self, code: &mut Code, label: Label) {
         code.span(Span::Jump, label);
+    }
+
+    fn guard(&mut self, code: &mut Code, site: Label) {
+        code.bind(site);
+        asm!(code; nop);
+    }
+
+    fn guard_jump(&self, distance: i32) -> Option<Patch> {
+        spans::jump(distance).map(|jump| Patch::new(jump.to_le_bytes()))
     }
 
     #[inline]

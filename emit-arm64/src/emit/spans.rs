@@ -77,6 +77,11 @@ impl Spans for Span {
     }
 }
 
+/// The one instruction that jumps by `distance`, if there is one.
+pub fn jump(distance: i32) -> Option<u32> {
+    fits(distance.into(), JUMP_BITS).then(|| word!(b distance))
+}
+
 #[inline]
 fn fits(distance: i64, bits: u32) -> bool {
     matches!(distance >> (bits - 1), 0 | -1)

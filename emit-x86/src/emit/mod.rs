@@ -12,8 +12,8 @@ mod thread;
 
 use dynasm::dynasm;
 use springtail_codegen::{
-    CallSite, CaseTest, Code, Emit, GuestStep, Label, Machine, Operands, Place, Reg, RelocationKind, Rep,
-    Select, Source,
+    CallSite, CaseTest, Code, Emit, GuestStep, Label, Machine, Operands, Patch, Place, Reg, RelocationKind,
+    Rep, Select, Source,
 };
 use springtail_ir::{CallConv, WordSize};
 
@@ -25,6 +25,9 @@ use crate::opcodes::{self, Cc, Size};
 
 /// How many of the latest constants a new one is compared with.
 const RECENT_CONSTANTS: usize = 32;
+
+/// The no-op that is as long as a `jmp` with a 32-bit distance.
+const GUARD: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x00];
 
 /// What goes after a function's instructions.
 #[derive(Debug, Default)]
@@ -151,6 +154,17 @@ impl Emit for X86 {
     #[inline]
     fn jump(&mut self, code: &mut Code<Span>, label: Label) {
         code.span(Span::Jump, label);
+    }
+
+    fn guard(&mut self, code: &mut Code<Span>, site: Label) {
+        code.prefix_patch(GUARD.len() as u8);
+        code.bind(site);
+        code.extend(&GUARD);
+    }
+
+    fn guard_jump(&self, distance: i32) -> Option<Patch> {
+        let [a, b, c, d] = (distance - GUARD.len() as i32).to_le_bytes();
+        Some(Patch::new([0xe9, a, b, c, d]))
     }
 
     #[inline]

@@ -287,6 +287,7 @@ impl Draft {
     pub fn push(&mut self, inst: Inst) -> Value {
         if inst.op.is_constant()
             || matches!(inst.op, Op::Param | Op::Result | Op::Jump(_) | Op::Branch(_) | Op::Switch(..))
+            || matches!(inst.op, Op::Guard(..))
         {
             self.fail("an instruction that has a method of its own was pushed");
         }
@@ -348,6 +349,13 @@ impl Draft {
         let first = self.edge(if_nonzero).index();
         self.edge(if_zero);
         self.append(Inst::new(Op::Branch(Run::new(first..first + 2)), None, [condition]))
+    }
+
+    /// Ends the current block with a guard.
+    pub fn guard(&mut self, guard: crate::Symbol, holds: Target, invalid: Target) -> Value {
+        let first = self.edge(holds).index();
+        self.edge(invalid);
+        self.append(Inst::new(Op::Guard(guard, Run::new(first..first + 2)), None, []))
     }
 
     /// Ends the current block with a switch. A case of an `i32` may be given signed or unsigned.

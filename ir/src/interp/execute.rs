@@ -60,6 +60,10 @@ impl<'m> Interpreter<'m> {
         let edge = match inst.op {
             Op::Jump(edge) => edge.index(),
             Op::Branch(edges) => edges.range().start + usize::from(self.get(host, frame, first)? == 0),
+            Op::Guard(guard, edges) => {
+                let flag = host.symbol_address(guard)?;
+                edges.range().start + usize::from(host.update(flag, 4, |_| None)? != 0)
+            }
             Op::Switch(table, edges) => {
                 let key = self.width(frame, first).signed(self.get(host, frame, first)?) as i64;
                 let cases = frame.function.cases(table);

@@ -331,6 +331,7 @@ impl Writer<'_, '_, '_, '_, '_> {
             Op::Const(_) => return self.constant(statement),
             Op::Call(..) | Op::TailCall(..) => self.call(statement)?,
             Op::Heap(op, _) => self.heap(statement, op),
+            Op::Guard(..) => (self.guard(statement)?, Run::EMPTY),
             Op::Jump(_) | Op::Branch(_) | Op::Switch(..) => (self.transfer(statement), Run::EMPTY),
             _ => {
                 let (inst, types) = self.computation(statement)?;
@@ -554,6 +555,18 @@ impl Writer<'_, '_, '_, '_, '_> {
                 )
             }
         }
+    }
+
+    fn guard(&mut self, statement: &Statement) -> Checked<Value> {
+        let [holds, invalid] = [0, 1].map(|position| self.target(&statement.targets[position]));
+        let OperandKind::Symbol(name) = &statement.operands[0].kind else {
+            return Err(self.error(statement.operands[0].span, "`guard` takes a symbol"));
+        };
+        let guard = self.cx.symbol(name)?;
+        if self.cx.module.check_guard(guard).is_ok() && !self.cx.module.is_defined(guard) {
+            self.cx.early_guards.push((guard, name.span));
+        }
+        Ok(self.cx.draft.guard(guard, (holds.0, &holds.1), (invalid.0, &invalid.1)))
     }
 
     fn case_values(&mut self, switch: &Statement, ty: Option<Type>) -> Vec<i64> {

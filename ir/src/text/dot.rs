@@ -35,6 +35,7 @@ pub fn dot(module: &Module) -> String {
 fn edge_labels(function: &Function, block: Block) -> Vec<String> {
     match function.body(block).iter().next_back().map(|last| function.inst(last).op) {
         Some(Op::Branch(_)) => vec!["nonzero".into(), "zero".into()],
+        Some(Op::Guard(..)) => vec!["holds".into(), "invalid".into()],
         Some(Op::Switch(table, edges)) => {
             let mut labels = vec![Vec::new(); edges.len()];
             labels[0].push("default".into());

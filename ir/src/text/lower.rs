@@ -17,6 +17,8 @@ pub(super) struct Lowering<'s, 'r, 'm> {
     pub file: Option<FileId>,
     pub draft: Draft,
     pub verifier: Verifier,
+    /// The guards that are used above their definitions, which are checked last.
+    pub early_guards: Vec<(Symbol, Span)>,
     /// Where each name is first declared, even if the module refused it.
     declared: HashMap<String, Span>,
 }
@@ -49,7 +51,8 @@ pub(super) fn items<'s>(
     report: &mut Report<'s>,
 ) {
     let (draft, verifier) = (Draft::default(), Verifier::default());
-    let mut lowering = Lowering { module, report, file, draft, verifier, declared: HashMap::new() };
+    let (early_guards, declared) = Default::default();
+    let mut lowering = Lowering { module, report, file, draft, verifier, early_guards, declared };
     if let Some((PolicyLine::Bundled, span)) = policy {
         let taken = lowering.module.use_bundled_policy();
         _ = lowering.place(span, taken);
@@ -64,6 +67,9 @@ pub(super) fn items<'s>(
         }
     }
     items.into_iter().for_each(|(symbol, item)| lowering.define(symbol, item));
+    for (guard, span) in std::mem::take(&mut lowering.early_guards) {
+        _ = lowering.place(span, lowering.module.check_guard(guard));
+    }
 }
 
 /// Whether the name of `item` is free, or else stands for the same import.

@@ -65,6 +65,7 @@ pub(super) fn of(op: Op) -> String {
         Op::Jump(_) => "jump",
         Op::Branch(_) => "br",
         Op::Switch(..) => "switch",
+        Op::Guard(..) => "guard",
         Op::Return(_) => "ret",
         Op::TailCall(..) => "tailcall",
         Op::Trap(_) => "trap",
@@ -89,7 +90,7 @@ pub(super) static INSTRUCTIONS: LazyLock<HashMap<String, Op>> = LazyLock::new(||
     let heap = [HeapOp::Alloc, HeapOp::Store(Scale::One), HeapOp::Load(Scale::One), HeapOp::Copy];
     ops.extend(heap.map(|op| Op::Heap(op, list)));
     ops.push(Op::Trap(TrapCode::Unreachable));
-    ops.push(Op::ThreadAddress(crate::Symbol::new(0)));
+    ops.extend([Op::ThreadAddress(crate::Symbol::new(0)), Op::Guard(crate::Symbol::new(0), Run::EMPTY)]);
     ops.extend([Op::StackAdd, Op::Poll, Op::Throw { keeps_trace: false }, Op::Throw { keeps_trace: true }]);
     for word in [ContextWord::User(0), ContextWord::Pinned(0)] {
         ops.extend([Op::ContextLoad(word), Op::ContextStore(word)]);

@@ -268,6 +268,13 @@ impl Printer<'_> {
             Op::Branch(edges) => {
                 format!("{}, {}", of(x, Type::I32), commas(edges.iter().map(|edge| self.target(edge))))
             }
+            Op::Guard(guard, edges) => {
+                format!(
+                    "{}, {}",
+                    symbol(self.module, guard),
+                    commas(edges.iter().map(|edge| self.target(edge)))
+                )
+            }
             Op::Switch(table, edges) => {
                 let target =
                     |position: u32| edges.get(position as usize).map_or("?".into(), |edge| self.target(edge));

@@ -184,7 +184,7 @@ impl<'s> Parser<'s, '_> {
             Op::Heap(HeapOp::Store(_), _) => (1, 1, 0),
             Op::Heap(HeapOp::Load(_), _) => (1, 0, 0),
             Op::Jump(_) => (0, 0, 1),
-            Op::Branch(_) => (0, 1, 2),
+            Op::Branch(_) | Op::Guard(..) => (0, 1, 2),
             Op::Switch(..) => (0, 1, 1),
             _ => (0, 0, 0),
         };

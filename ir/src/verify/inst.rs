@@ -124,6 +124,12 @@ impl<'a> Checker<'a> {
                 self.exactly(x, Type::I32, "the condition")?;
                 (1, self.edges(edges).map(|()| None)?)
             }
+            Op::Guard(guard, edges) => {
+                if let Err(error) = self.module.check_guard(guard) {
+                    refuse!("{}", error.message());
+                }
+                (0, self.edges(edges).map(|()| None)?)
+            }
             Op::Switch(table, edges) => {
                 self.cases(table, self.among(x, TypeSet::INT, "the operand")?)?;
                 (1, self.edges(edges).map(|()| None)?)

@@ -1,6 +1,8 @@
 //! A function's blocks and the edges between them.
 
-use springtail_ir::{Block, ConvertOp, SlotData, SourcePos, Type, TypeSet, Value};
+use springtail_ir::{
+    Block, ConvertOp, Data, DataId, DataItem, Linkage, SlotData, SourcePos, Type, TypeSet, Value,
+};
 
 use super::{Known, Writer, types};
 use crate::programs::plan::{Action, BlockPlan, Exit, Kind, Place};
@@ -212,11 +214,22 @@ impl Writer<'_> {
                 let is_done = self.b.eq(has_fuel, zero);
                 self.b.branch(is_done, out.0, &out.1, back.0, &back.1);
             }
+            (_, [first, second]) if seed % 10 == 0 => {
+                let guard = self.guard(seed % 20 == 0);
+                self.b.guard(guard, first.0, &first.1, second.0, &second.1);
+            }
             _ => {
                 let condition = self.condition();
                 self.b.branch(condition, edges[0].0, &edges[0].1, edges[1].0, &edges[1].1);
             }
         }
+    }
+
+    /// A guard that stays as it starts.
+    fn guard(&mut self, holds: bool) -> DataId {
+        let name = if holds { "valid_guard" } else { "invalid_guard" };
+        self.datum(name, || Data::writable([DataItem::Word((!holds).into())]));
+        self.b.module().declare_guard(name, Linkage::Local).expect("it is always declared in this way")
     }
 
     fn use_fuel(&mut self) -> Value {
