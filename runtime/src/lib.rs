@@ -13,11 +13,11 @@ mod thread_data;
 mod unwind;
 mod walk;
 
-pub use memory::{CodeMemory, MemoryError, Request};
+pub use memory::{Chunk, CodeMemory, MemoryError, Pieces, Request};
 #[cfg(all(feature = "gdb", target_os = "linux"))]
 pub use os::SymbolFile;
 pub use os::thread::keeping_errno;
-pub use os::{UnwindTables, host_symbol};
+pub use os::{UnwindTables, host_symbol, synchronise_cores};
 pub use springtail_abi::{Position, Source, Sources};
 pub use tables::{FrameTables, find_table, springtail_find_table};
 pub use thread_data::{ThreadDatum, thread_tables};

@@ -126,7 +126,8 @@ impl Image {
         if self.options.gdb || self.options.perf_map {
             memory.open_to_tools();
         }
-        let [code_at, constants_at, variables_at] = memory.allocate(requests).map_err(memory_error)?;
+        let [code_at, constants_at, variables_at] =
+            memory.allocate(requests).map_err(memory_error)?.map(|piece| piece.start);
         let [entries_at, frame_table_at, unwind_at] =
             [entries_offset, frame_table_offset, unwind_offset].map(|offset| constants_at + offset as usize);
         let datum_at = |datum: &Datum| {

@@ -3,7 +3,8 @@
 //! | Item | Job |
 //! | --- | --- |
 //! | `Reservation`, `Mapping` | Addresses whose parts are committed one by one, each with a writable view. |
-//! | `publish` | Makes new instructions visible to every core. |
+//! | `forks` | Tells when another process may have come to share those. |
+//! | `flush`, `synchronise_cores`, `forget_translations` | Make new and changed instructions visible to every core. |
 //! | `UnwindTables` | Tells the system's unwinder about a JIT's code. |
 //! | `LinkedTables` | Finds the frame tables of the program and its libraries. |
 //! | `host_symbol` | Finds their functions and data by name. |

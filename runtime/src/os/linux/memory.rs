@@ -1,6 +1,8 @@
 //! Memory that is mapped twice, through a nameless file for each chunk.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io, ptr};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, c_int};
@@ -25,6 +27,61 @@ impl Mapping {
     pub fn address(&self) -> usize {
         self.address
     }
+
+    /// Moves this view, and the same pages at `address`, to a copy that no other process has. A thread that runs or
+    /// reads them meanwhile sees the same bytes in either.
+    ///
+    /// # Safety
+    ///
+    /// This must be the view that committing `address` gave, and nothing may write to it meanwhile.
+    pub unsafe fn unshare(&self, address: usize, protection: Protection) -> Result<(), MemoryError> {
+        let file = memory_file(self.size)?;
+        let copy = Mapping::of_file(&file, self.size)?;
+        // SAFETY: the copy is new, and the caller vouches for the pages that are replaced.
+        unsafe {
+            ptr::copy_nonoverlapping(address as *const u8, copy.address as *mut u8, self.size);
+            map_over(address, self.size, protection, &file)?;
+            map_over(self.address, self.size, Protection::Write, &file)
+        }
+    }
+
+    fn of_file(file: &OwnedFd, size: usize) -> Result<Mapping, MemoryError> {
+        Mapping::new(size, PROT_READ | PROT_WRITE, MAP_SHARED, file.as_raw_fd())
+            .ok_or_else(|| MemoryError::last("map memory for code"))
+    }
+}
+
+/// # Safety
+///
+/// The pages at `address` must be ours to replace.
+unsafe fn map_over(address: usize, size: usize, protection: Protection, file: &OwnedFd) -> Result<(), MemoryError> {
+    let (protection, flags) = (bits(protection), MAP_SHARED | MAP_FIXED);
+    // SAFETY: the caller vouches for the pages.
+    match unsafe { libc::mmap(address as *mut _, size, protection, flags, file.as_raw_fd(), 0) } {
+        libc::MAP_FAILED => Err(MemoryError::last("map executable memory")),
+        _ => Ok(()),
+    }
+}
+
+fn bits(protection: Protection) -> c_int {
+    match protection {
+        Protection::Execute => PROT_READ | PROT_EXEC,
+        Protection::Read => PROT_READ,
+        Protection::Write => PROT_READ | PROT_WRITE,
+        Protection::WriteAndExecute => PROT_READ | PROT_WRITE | PROT_EXEC,
+    }
+}
+
+/// A count that each `fork` after the first call raises, in both processes.
+pub fn forks() -> usize {
+    static FORKS: AtomicUsize = AtomicUsize::new(0);
+    static WATCH: Once = Once::new();
+    unsafe extern "C" fn count() {
+        FORKS.fetch_add(1, Ordering::SeqCst);
+    }
+    // SAFETY: the handler only counts.
+    WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, Some(count), Some(count)) });
+    FORKS.load(Ordering::SeqCst)
 }
 
 impl Drop for Mapping {
@@ -63,29 +120,22 @@ impl Reservation {
         size: usize,
         protection: Protection,
     ) -> Result<Option<Mapping>, MemoryError> {
-        let address = (self.address() + offset) as *mut _;
+        let address = self.address() + offset;
         // SAFETY: the caller vouches for the pages.
-        let in_place = |more, action| match unsafe { libc::mprotect(address, size, PROT_READ | PROT_WRITE | more) } {
+        let in_place = |action| match unsafe { libc::mprotect(address as *mut _, size, bits(protection)) } {
             0 => Ok(None),
             _ => Err(MemoryError::last(action)),
         };
-        let protection = match protection {
-            Protection::Execute => PROT_READ | PROT_EXEC,
-            Protection::Read => PROT_READ,
-            Protection::Write => return in_place(0, "give memory for data"),
-            Protection::WriteAndExecute => return in_place(PROT_EXEC, "give memory that is writable and executable"),
-        };
-        let file = memory_file(size)?;
-        let file = file.as_raw_fd();
-        let view = Mapping::new(size, PROT_READ | PROT_WRITE, MAP_SHARED, file)
-            .ok_or_else(|| MemoryError::last("map memory for code"))?;
-        // SAFETY: the caller vouches for the pages that are replaced.
-        if unsafe { libc::mmap(address, size, protection, MAP_SHARED | MAP_FIXED, file, 0) }
-            == libc::MAP_FAILED
-        {
-            return Err(MemoryError::last("map executable memory"));
+        match protection {
+            Protection::Write => in_place("give memory for data"),
+            Protection::WriteAndExecute => in_place("give memory that is writable and executable"),
+            Protection::Execute | Protection::Read => {
+                let file = memory_file(size)?;
+                let view = Mapping::of_file(&file, size)?;
+                // SAFETY: the caller vouches for the pages.
+                unsafe { map_over(address, size, protection, &file) }.map(|()| Some(view))
+            }
         }
-        Ok(Some(view))
     }
 }
 

@@ -10,8 +10,9 @@ pub(crate) mod thread;
 
 #[cfg(feature = "gdb")]
 pub use gdb::SymbolFile;
-pub(crate) use memory::{Mapping, Reservation};
-pub(crate) use publish::publish;
+pub(crate) use memory::{Mapping, Reservation, forks};
+pub use publish::synchronise_cores;
+pub(crate) use publish::{flush, forget_translations};
 pub use symbols::host_symbol;
 pub(crate) use tables::{LinkedTables, each_loaded_object};
 

@@ -14,7 +14,7 @@ use windows_sys::Win32::System::Memory::{
     MapViewOfFile, PAGE_EXECUTE_READ, PAGE_EXECUTE_READWRITE, PAGE_PROTECTION_FLAGS, PAGE_READONLY,
     PAGE_READWRITE, SEC_RESERVE, UnmapViewOfFile, VirtualAlloc,
 };
-use windows_sys::Win32::System::Threading::GetCurrentProcess;
+use windows_sys::Win32::System::Threading::{FlushProcessWriteBuffers, GetCurrentProcess};
 
 use crate::memory::{MemoryError, Protection};
 
@@ -34,6 +34,11 @@ impl Mapping {
 
     pub fn address(&self) -> usize {
         self.address
+    }
+
+    /// No other process has the pages.
+    pub unsafe fn unshare(&self, _address: usize, _protection: Protection) -> Result<(), MemoryError> {
+        Ok(())
     }
 
     /// Whether the pages could be committed.
@@ -124,10 +129,25 @@ impl Reservation {
 /// # Safety
 ///
 /// The bytes must be readable.
-pub unsafe fn publish(address: usize, size: usize) -> Result<(), MemoryError> {
+pub unsafe fn flush(address: usize, size: usize) -> Result<(), MemoryError> {
     // SAFETY: the caller vouches for the bytes.
     match unsafe { FlushInstructionCache(GetCurrentProcess(), address as *const _, size) } {
         0 => Err(MemoryError::last("flush the instruction cache")),
         _ => Ok(()),
     }
+}
+
+/// Makes every core that runs a thread of this process drop the instructions that it has fetched.
+pub fn synchronise_cores() -> Result<(), MemoryError> {
+    // SAFETY: it only interrupts those cores, and the return from an interrupt serialises.
+    unsafe { FlushProcessWriteBuffers() };
+    Ok(())
+}
+
+/// [`flush`] has told any emulator.
+pub unsafe fn forget_translations(_address: usize, _size: usize) {}
+
+/// Windows has no `fork`.
+pub fn forks() -> usize {
+    0
 }

@@ -5,7 +5,8 @@ mod symbols;
 mod tables;
 pub(crate) mod thread;
 
-pub(crate) use memory::{Mapping, Reservation, publish};
+pub use memory::synchronise_cores;
+pub(crate) use memory::{Mapping, Reservation, flush, forget_translations, forks};
 pub use symbols::host_symbol;
 pub(crate) use tables::LinkedTables;
 

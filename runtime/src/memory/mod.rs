@@ -12,13 +12,29 @@
 //! Code and constants are written through the second view. So no mapping is ever both writable and
 //! executable, and adding a function changes no protection under a thread that runs on the same page.
 //! The one exception is [`CodeMemory::open_to_tools`].
+//!
+//! What is freed stays in its chunk, and is the first choice for the next request of its kind.
 
+mod chunk;
+mod gaps;
+
+use std::ops::Range;
+use std::sync::Arc;
 use std::{fmt, io, ptr};
 
-use crate::os::{self, Mapping, Reservation};
+pub use chunk::Chunk;
+
+use crate::os::{self, Reservation};
+use gaps::Gaps;
 
 /// Chunks are multiples of the largest page size of any supported system, at which Windows also maps views.
 const GRANULE: usize = 64 << 10;
+
+/// What every piece of code, constants and writable data is a multiple of, so that no useless gaps arise.
+const GRAINS: [usize; 3] = [16, 8, 8];
+
+/// Traps wherever it is run: `int3`, or `udf`.
+const TRAP: u8 = if cfg!(target_arch = "aarch64") { 0 } else { 0xcc };
 
 /// Why there is no memory for code.
 #[derive(Debug)]
@@ -67,6 +83,14 @@ pub struct Request {
     pub align: u32,
 }
 
+impl Request {
+    /// No memory.
+    pub const NONE: Request = Request { size: 0, align: 1 };
+}
+
+/// The addresses of some code, constants and writable data. Any may be empty.
+pub type Pieces = [Range<usize>; 3];
+
 /// What may be done with a chunk, besides reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Protection {
@@ -75,14 +99,6 @@ pub(crate) enum Protection {
     Write,
     #[cfg(target_os = "linux")]
     WriteAndExecute,
-}
-
-#[derive(Debug)]
-struct Chunk {
-    address: usize,
-    size: usize,
-    /// The writable view, unless the chunk is writable itself.
-    view: Option<Mapping>,
 }
 
 /// The unused end of the newest chunk of one protection.
@@ -99,12 +115,11 @@ pub struct CodeMemory {
     range: Reservation,
     /// How much of the range is in chunks.
     used: usize,
-    chunks: Vec<Chunk>,
+    chunks: Vec<Arc<Chunk>>,
     rooms: [Room; 3],
+    gaps: [Gaps; 3],
     /// Those of code, constants and writable data.
     protections: [Protection; 3],
-    /// The process that the rooms belong to.
-    process: u32,
 }
 
 impl CodeMemory {
@@ -125,9 +140,9 @@ impl CodeMemory {
             }
             unfit.push(range);
         };
-        let process = std::process::id();
+        let (chunks, rooms, gaps) = Default::default();
         let protections = [Protection::Execute, Protection::Read, Protection::Write];
-        Ok(CodeMemory { range, used: 0, chunks: Vec::new(), rooms: Default::default(), protections, process })
+        Ok(CodeMemory { range, used: 0, chunks, rooms, gaps, protections })
     }
 
     /// Puts new chunks of code in private memory that is both writable and executable. A debugger cannot
@@ -152,21 +167,19 @@ impl CodeMemory {
         self.used
     }
 
-    /// Allocates zeroed code, constants and writable data, in that order, or none of them. Each lies above
-    /// all that was allocated before with the same protection.
-    pub fn allocate(&mut self, requests: [Request; 3]) -> Result<[usize; 3], MemoryError> {
-        // After a `fork` both processes see the same shared pages, so the child leaves their rest alone.
-        let process = std::process::id();
-        if std::mem::replace(&mut self.process, process) != process {
-            self.rooms = Default::default();
-        }
-        let needs_chunk = |room: Room, request: Request| {
-            let start = room.next.next_multiple_of(request.align as usize);
-            request.size > room.end.saturating_sub(start) as u64
-        };
-        let least = [0, 1, 2].map(|kind| match needs_chunk(self.rooms[kind], requests[kind]) {
-            true => requests[kind].size.next_multiple_of(GRANULE as u64),
-            false => 0,
+    /// Allocates code, zeroed constants and zeroed writable data, or none of them. Until something is freed, each
+    /// lies above all that was allocated before with the same protection.
+    pub fn allocate(&mut self, requests: [Request; 3]) -> Result<Pieces, MemoryError> {
+        let size = |kind: usize| requests[kind].size.next_multiple_of(GRAINS[kind] as u64);
+        let align = |kind: usize| requests[kind].align as usize;
+        let reused = [0, 1, 2].map(|kind| {
+            let size = usize::try_from(size(kind)).ok().filter(|&size| size > 0)?;
+            self.gaps[kind].find(size, align(kind), GRAINS[kind])
+        });
+        let least = [0, 1, 2].map(|kind| {
+            let Room { next, end, .. } = self.rooms[kind];
+            let fits = size(kind) <= end.saturating_sub(next.next_multiple_of(align(kind))) as u64;
+            if fits || reused[kind].is_some() { 0 } else { size(kind).next_multiple_of(GRANULE as u64) }
         });
         let mut spare = ((self.range.size() - self.used) as u64)
             .checked_sub(least.iter().sum())
@@ -178,12 +191,56 @@ impl CodeMemory {
             spare -= extra;
             self.rooms[kind] = self.add_chunk(least as usize + extra, self.protections[kind])?;
         }
-        Ok([0, 1, 2].map(|kind| {
-            let (room, Request { size, align }) = (&mut self.rooms[kind], requests[kind]);
-            let start = room.next.next_multiple_of(align as usize);
-            room.next = start + size as usize;
-            start
-        }))
+        let pieces = [0, 1, 2].map(|kind| {
+            let start = reused[kind].unwrap_or(self.rooms[kind].next.next_multiple_of(align(kind)));
+            start..start + size(kind) as usize
+        });
+        let wanted = pieces.iter().enumerate().filter(|(_, piece)| !piece.is_empty());
+        wanted.clone().try_for_each(|(_, piece)| self.chunk(piece.start).own())?;
+        for (kind, piece) in wanted {
+            if reused[kind].is_some() {
+                self.gaps[kind].take(piece.clone());
+                // SAFETY: the piece was free.
+                unsafe { self.fill(piece, 0) };
+            } else {
+                self.rooms[kind].next = piece.end;
+            }
+        }
+        Ok(pieces)
+    }
+
+    /// Takes back what [`allocate`](CodeMemory::allocate) gave.
+    ///
+    /// # Safety
+    ///
+    /// The pieces must be allocated, and nothing may use them from now on.
+    pub unsafe fn free(&mut self, pieces: Pieces) {
+        for (kind, piece) in pieces.into_iter().enumerate().filter(|(_, piece)| !piece.is_empty()) {
+            let chunk = self.chunk(piece.start);
+            // A stale call then traps, until the room is used again.
+            if kind == 0 && chunk.own().is_ok() {
+                // SAFETY: the caller vouches for the piece.
+                unsafe { self.fill(&piece, TRAP) };
+                chunk.has_rewritten(piece.start, piece.len());
+            }
+            let whole = chunk.range.clone();
+            self.gaps[kind].add(piece, whole);
+        }
+    }
+
+    /// The piece must be unused.
+    unsafe fn fill(&self, piece: &Range<usize>, byte: u8) {
+        // SAFETY: the bytes lie in a writable mapping of ours, and the caller vouches that they are unused.
+        unsafe { self.chunk(piece.start).writable(piece.start, piece.len()).write_bytes(byte, piece.len()) };
+    }
+
+    /// The chunk that holds `address`.
+    ///
+    /// # Panics
+    ///
+    /// If that lies below them all.
+    pub fn chunk(&self, address: usize) -> &Arc<Chunk> {
+        &self.chunks[self.chunks.partition_point(|chunk| chunk.range.start <= address) - 1]
     }
 
     fn add_chunk(&mut self, size: usize, protection: Protection) -> Result<Room, MemoryError> {
@@ -191,11 +248,11 @@ impl CodeMemory {
         // SAFETY: nothing above `used` has been committed.
         let view = unsafe { self.range.commit(self.used, size, protection) }?;
         self.used += size;
-        self.chunks.push(Chunk { address, size, view });
+        self.chunks.push(Arc::new(Chunk::new(address..address + size, protection, view)));
         Ok(Room { next: address, end: address + size, chunk_size: size })
     }
 
-    /// Fills in allocated memory of any protection. Code must then be [published](CodeMemory::publish).
+    /// Fills in newly allocated memory of any protection. Code must then be [published](CodeMemory::publish).
     ///
     /// # Safety
     ///
@@ -208,12 +265,9 @@ impl CodeMemory {
         if bytes.is_empty() {
             return;
         }
-        let chunk = &self.chunks[self.chunks.partition_point(|chunk| chunk.address <= address) - 1];
-        let offset = address - chunk.address;
-        assert!(offset <= chunk.size && bytes.len() <= chunk.size - offset);
-        let to = chunk.view.as_ref().map_or(chunk.address, Mapping::address) + offset;
+        let to = self.chunk(address).writable(address, bytes.len());
         // SAFETY: the bytes lie in a writable mapping of ours, and the caller vouches that they are unused.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to as *mut u8, bytes.len()) };
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()) };
     }
 
     /// Makes `size` bytes of newly written code at `address` fit to run on every thread of the process.
@@ -224,7 +278,9 @@ impl CodeMemory {
     pub fn publish(&self, address: usize, size: usize) -> Result<(), MemoryError> {
         assert!(address >= self.base() && address.saturating_add(size) <= self.base() + self.used);
         // SAFETY: every chunk is readable.
-        unsafe { os::publish(address, size) }
+        unsafe { os::flush(address, size) }?;
+        // On x86 a core throws away what it has fetched when that is written, and none is about to run this code.
+        if cfg!(target_arch = "aarch64") { os::synchronise_cores() } else { Ok(()) }
     }
 }
 
