@@ -53,7 +53,9 @@ services! {
     SetTraceDepth "set_trace_depth" (Word);
     TraceLength "trace_length" () -> Word;
     TraceFunction "trace_function" (Word) -> Word;
+    TraceFile "trace_file" (Word) -> Word;
     TraceLine "trace_line" (Word) -> I32;
+    TraceColumn "trace_column" (Word) -> I32;
     PrintTrace "print_trace" ();
     Call "call" (Word, Word, Ref, Word) -> I32;
     HeapRefill "heap_refill" (Word);

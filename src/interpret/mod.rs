@@ -79,7 +79,7 @@ struct Process<'m> {
     stack: Range<u64>,
     module: &'m Module,
     /// The names that traces have given out.
-    names: HashMap<FuncId, CString>,
+    names: HashMap<String, CString>,
     heap: Vec<Vec<u64>>,
     heap_bytes: u64,
 }
@@ -135,9 +135,10 @@ impl Host for Process<'_> {
         ))
     }
 
-    fn function_name(&mut self, function: FuncId) -> Result<u64, Error> {
-        let own = || CString::new(self.module.name(function)).expect("a name holds no NUL");
-        Ok(self.names.entry(function).or_insert_with(own).as_ptr().expose_provenance() as u64)
+    fn c_string(&mut self, name: &str) -> Result<u64, Error> {
+        // As in a frame table, a NUL in a file's name ends it for C.
+        let own = || CString::new(name.split('\0').next().unwrap_or_default()).unwrap_or_default();
+        Ok(self.names.entry(name.into()).or_insert_with(own).as_ptr().expose_provenance() as u64)
     }
 
     fn heap_memory(&mut self, bytes: u64) -> Option<u64> {

@@ -56,7 +56,9 @@ void springtail_throw(intptr_t code, springtail_ref value);
 void springtail_set_trace_depth(uintptr_t frames);
 uintptr_t springtail_trace_length(void);
 const char *springtail_trace_function(uintptr_t index);
+const char *springtail_trace_file(uintptr_t index);
 uint32_t springtail_trace_line(uintptr_t index);
+uint32_t springtail_trace_column(uintptr_t index);
 void springtail_print_trace(void);
 
 /* For any collector (docs/collectors.md). The C call that stops the world must start it again, and only that

@@ -66,8 +66,8 @@ pub trait Host {
         Ok(())
     }
 
-    /// The address of a function's name, as a C string that lasts, for `springtail_trace_function`.
-    fn function_name(&mut self, _function: FuncId) -> Result<u64, Error> {
+    /// The address of a C string that lasts, for the name of a function or file in a trace.
+    fn c_string(&mut self, _name: &str) -> Result<u64, Error> {
         Err(Error::new("this host has no memory for the names in a trace"))
     }
 

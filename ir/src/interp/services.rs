@@ -63,6 +63,7 @@ impl Interpreter<'_> {
         let [first, second, third, _] = args;
         let traced =
             usize::try_from(first).ok().and_then(|index| self.running().trace.as_ref()?.get(index).copied());
+        let position = traced.and_then(|entry| entry.1);
         match service {
             Service::Spawn => {
                 let entry = self.entry_at(host, first)?;
@@ -86,8 +87,15 @@ impl Interpreter<'_> {
             Service::SetStackLimit => (self.running().stack_limit, self.process_stack_limit) = (first, first),
             Service::SetTraceDepth => self.running().trace_depth = first.try_into().unwrap_or(usize::MAX),
             Service::TraceLength => return Ok(self.running().trace.as_ref().map_or(0, Vec::len) as u64),
-            Service::TraceFunction => return Ok(traced.map_or(Ok(0), |(id, _)| host.function_name(id))?),
-            Service::TraceLine => return Ok(traced.and_then(|entry| entry.1).map_or(0, |at| at.line.into())),
+            Service::TraceFunction | Service::TraceFile => {
+                let name = match service {
+                    Service::TraceFile => position.map(|at| &*self.module.files()[at.file.index()]),
+                    _ => traced.map(|(id, _)| self.module.name(id)),
+                };
+                return Ok(name.map_or(Ok(0), |name| host.c_string(name))?);
+            }
+            Service::TraceLine => return Ok(position.map_or(0, |at| at.line.into())),
+            Service::TraceColumn => return Ok(position.map_or(0, |at| at.column.into())),
             Service::PrintTrace => {
                 let trace = self.running().trace.clone().unwrap_or_default();
                 self.trace_lines(&trace).lines().skip(1).for_each(|line| eprintln!("{line}"));

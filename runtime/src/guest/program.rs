@@ -30,38 +30,41 @@ fn report(message: impl std::fmt::Display, status: c_int) -> c_int {
     status
 }
 
-fn config_from_environment(flags: c_int) -> Result<Config, String> {
-    let variable = |name| {
-        env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
-    };
-    let mut config = Config::default();
-    if flags & MAIN_COUNTS_POLLS != 0 {
-        config.quantum = None;
-    }
-    if let Some(threads) = variable("SPRINGTAIL_THREADS") {
-        let count = threads.parse().ok().filter(|&count| count <= Config::MOST_THREADS);
-        let most = Config::MOST_THREADS;
-        config.threads =
-            count.ok_or(format!("SPRINGTAIL_THREADS is `{threads}`, and not a number from 0 to {most}"))?;
-    }
-    let heap = config.heap.insert(heap::Options::default());
-    for mode in variable("SPRINGTAIL_STRESS").iter().flat_map(|modes| modes.split(',')) {
-        match mode {
-            "stack" => config.stress = true,
-            "gc" => config.stress_gc = true,
-            "verify" => heap.verify = true,
-            _ => {
-                return Err(format!(
-                    "SPRINGTAIL_STRESS has `{mode}`, but the modes are `stack`, `gc` and `verify`"
-                ));
+impl Config {
+    /// What a linked program runs with: the defaults and the bundled heap, as changed by `SPRINGTAIL_THREADS`,
+    /// `SPRINGTAIL_STRESS` and `SPRINGTAIL_HEAP_LIMIT`. The error says which of those makes no sense, and why.
+    pub fn from_environment() -> Result<Config, String> {
+        let variable = |name| {
+            env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(|value| value.to_string_lossy().into_owned())
+        };
+        let mut config = Config::default();
+        if let Some(threads) = variable("SPRINGTAIL_THREADS") {
+            let count = threads.parse().ok().filter(|&count| count <= Config::MOST_THREADS);
+            let most = Config::MOST_THREADS;
+            config.threads = count
+                .ok_or(format!("SPRINGTAIL_THREADS is `{threads}`, and not a number from 0 to {most}"))?;
+        }
+        let heap = config.heap.insert(heap::Options::default());
+        for mode in variable("SPRINGTAIL_STRESS").iter().flat_map(|modes| modes.split(',')) {
+            match mode {
+                "stack" => config.stress = true,
+                "gc" => config.stress_gc = true,
+                "verify" => heap.verify = true,
+                _ => {
+                    return Err(format!(
+                        "SPRINGTAIL_STRESS has `{mode}`, but the modes are `stack`, `gc` and `verify`"
+                    ));
+                }
             }
         }
+        if let Some(limit) = variable("SPRINGTAIL_HEAP_LIMIT") {
+            heap.limit = heap::parse_size(&limit)
+                .map_err(|why| format!("SPRINGTAIL_HEAP_LIMIT is `{limit}`: {why}"))?;
+        }
+        Ok(config)
     }
-    if let Some(limit) = variable("SPRINGTAIL_HEAP_LIMIT") {
-        heap.limit =
-            heap::parse_size(&limit).map_err(|why| format!("SPRINGTAIL_HEAP_LIMIT is `{limit}`: {why}"))?;
-    }
-    Ok(config)
 }
 
 /// Code that pins fewer words would overwrite the registers of the others.
@@ -90,7 +93,8 @@ unsafe fn run(
     flags: c_int,
     exits_after: bool,
 ) -> Result<Ending, c_int> {
-    let config = config_from_environment(flags).map_err(|message| report(message, BAD_USAGE))?;
+    let mut config = Config::from_environment().map_err(|message| report(message, BAD_USAGE))?;
+    config.quantum.take_if(|_| flags & MAIN_COUNTS_POLLS != 0);
     let ending = check_pinned_words().and_then(|()| {
         // SAFETY: the caller vouches for the function.
         let main = unsafe { Process::new(entry, word, value) }.map_err(|_| Error::OutOfMemory)?;

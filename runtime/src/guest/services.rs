@@ -9,7 +9,7 @@ use std::io::Write;
 use std::ptr;
 use std::time::Duration;
 
-use springtail_abi::Source;
+use springtail_abi::{Position, Source};
 
 use super::callback::call_then;
 pub use super::collector::{
@@ -96,6 +96,11 @@ fn with_trace<T>(look: impl FnOnce(&mut dyn Iterator<Item = Source<'_>>) -> T) -
     // SAFETY: whoever made the process vouched for its code.
     let show = |addresses: &[usize], depth| look(&mut unsafe { places(addresses.iter().copied(), depth) });
     current(|current| current.0.with_trace(show))
+}
+
+/// Shows `look` the position of one of those frames, if it has one.
+fn with_position<T>(index: usize, look: impl FnOnce(Position<'_>) -> T) -> Option<T> {
+    with_trace(|frames| frames.nth(index)?.position.map(look))
 }
 
 services! {
@@ -222,9 +227,19 @@ services! {
         with_trace(|frames| frames.nth(index).map_or(ptr::null(), |source| source.function.as_ptr().cast()))
     }
 
+    /// The file of one of them, or null. The string lasts as long as the code.
+    fn springtail_trace_file(index: usize) -> *const c_char {
+        with_position(index, |position| position.file.as_ptr().cast()).unwrap_or_default()
+    }
+
     /// The line of one of them, or 0.
     fn springtail_trace_line(index: usize) -> u32 {
-        with_trace(|frames| frames.nth(index).and_then(|source| source.position).map_or(0, |position| position.line))
+        with_position(index, |position| position.line).unwrap_or(0)
+    }
+
+    /// The column of one of them, or 0.
+    fn springtail_trace_column(index: usize) -> u32 {
+        with_position(index, |position| position.column).unwrap_or(0)
     }
 
     /// Prints that trace on standard error.

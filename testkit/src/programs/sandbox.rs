@@ -245,8 +245,10 @@ impl Host for Sandbox<'_> {
         (self.arena_used <= ARENA_SIZE as u64).then_some(start)
     }
 
-    fn function_name(&mut self, function: FuncId) -> Result<u64, Error> {
-        self.symbol_address(function.into())
+    fn c_string(&mut self, name: &str) -> Result<u64, Error> {
+        self.symbol_address(
+            self.module.lookup(name).ok_or_else(|| Error::new("only functions have names here"))?,
+        )
     }
 }
 

@@ -59,13 +59,13 @@ fn wanted_of_guests() -> BTreeSet<String> {
     let others = "StackAdd,Poll,Trap,throw,rethrow,load User,load Pinned,store User,store Pinned,many results,\
         root slot,irreducible,nopoll,traced,covered handler,covered tailcall,handler in a loop,tailcall with a stackptr";
     wanted.extend(others.split(',').map(String::from));
-    let unused = ["springtail_set_stack_limit", "springtail_set_trace_depth", "springtail_print_trace"];
+    let unused = ["set_stack_limit", "set_trace_depth", "trace_file", "trace_column", "print_trace"];
     wanted.extend(
         Service::ALL
             .iter()
             .filter(|service| !service.is_of_heap())
             .map(|service| service.name())
-            .filter(|name| !unused.contains(name))
+            .filter(|name| !unused.contains(&name.trim_start_matches("springtail_")))
             .map(String::from),
     );
     wanted
