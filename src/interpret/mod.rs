@@ -62,7 +62,6 @@ pub unsafe fn interpret(module: &Module, function: FuncId, args: &[Scalar]) -> R
         probe: Probe::new()?,
         last_error: LastError::default(),
         stack: start..start + SLOT_MEMORY as u64,
-        module,
         names: HashMap::new(),
         heap: Vec::new(),
         heap_bytes: 0,
@@ -77,7 +76,6 @@ struct Process<'m> {
     probe: Probe,
     last_error: LastError,
     stack: Range<u64>,
-    module: &'m Module,
     /// The names that traces have given out.
     names: HashMap<String, CString>,
     heap: Vec<Vec<u64>>,
