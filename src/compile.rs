@@ -10,7 +10,7 @@ use std::{fmt, panic, thread};
 use springtail_codegen::{Compile, CompiledFunction};
 
 use crate::ir::{self, FuncId, Module, Symbol, Verifier};
-use crate::{Options, Target};
+use crate::{OptLevel, Options, Target};
 
 /// The time spent in each phase, summed over the threads. It is empty unless [`Options::timings`] is set.
 ///
@@ -70,6 +70,8 @@ pub(crate) struct Compilers {
     options: Options,
     threads: usize,
     workers: Vec<Worker>,
+    /// Those of the other level.
+    idle: Vec<Worker>,
     linking: Option<Duration>,
 }
 
@@ -83,7 +85,15 @@ impl Compilers {
             threads => threads,
         };
         let linking = options.timings.then_some(Duration::ZERO);
-        Compilers { target, options, threads, workers: Vec::new(), linking }
+        Compilers { target, options, threads, workers: Vec::new(), idle: Vec::new(), linking }
+    }
+
+    /// Compiles at `level` from now on.
+    pub fn at(&mut self, level: OptLevel) -> &mut Compilers {
+        if std::mem::replace(&mut self.options.level, level) != level {
+            std::mem::swap(&mut self.workers, &mut self.idle);
+        }
+        self
     }
 
     /// Compiles the functions among `symbols`, in order. The error is that of the first one that fails.
@@ -145,7 +155,7 @@ impl Compilers {
     pub fn timings(&self) -> Timings {
         let mut timings = Timings::default();
         let Some(linking) = self.linking else { return timings };
-        for worker in &self.workers {
+        for worker in self.workers.iter().chain(&self.idle) {
             timings.add("verify", worker.verifying.unwrap_or_default());
             worker.compiler.timings().iter().for_each(|(phase, time)| timings.add(phase, time));
         }

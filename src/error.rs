@@ -2,6 +2,9 @@
 
 use crate::{guest, ir};
 
+/// Any error, as the builder of a lazy function gives it.
+pub type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why something could not be compiled, linked or looked up.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -41,6 +44,28 @@ pub enum Error {
         user: String,
     },
 
+    /// A symbol cannot be freed, because something that stays names it.
+    #[error("@{name} cannot be freed while @{user} uses it")]
+    InUse {
+        /// The symbol.
+        name: String,
+        /// A function or datum whose definition names it, or whose replaced body does.
+        user: String,
+    },
+
+    /// A lazy function could not be compiled at its call.
+    #[error("@{function} could not be compiled: {cause}")]
+    Lazy {
+        /// The function.
+        function: String,
+        /// What its builder gave, or else another [`Error`].
+        cause: Cause,
+    },
+
+    /// This thread asked for the lock of a [`SharedJit`](crate::SharedJit) while it held it.
+    #[error("this thread holds the JIT's lock already")]
+    Locked,
+
     /// The JIT is full, or the system refused it memory.
     #[error("{0}")]
     Memory(String),
@@ -62,7 +87,13 @@ pub enum Error {
     #[error("{0}")]
     Ended(guest::Ending),
 
-    /// A function that was asked for is missing, is not finalised, or has another signature.
+    /// A function that was asked for is missing, is not finalised, or does not suit the request.
     #[error("{0}")]
     Lookup(String),
+}
+
+impl From<springtail_runtime::MemoryError> for Error {
+    fn from(error: springtail_runtime::MemoryError) -> Error {
+        Error::Memory(error.to_string())
+    }
 }

@@ -53,9 +53,9 @@ mod target;
 pub use compile::Timings;
 #[cfg(feature = "disasm")]
 pub use disasm::disassemble;
-pub use error::Error;
+pub use error::{Cause, Error};
 pub use interpret::interpret;
-pub use jit::{CFunction, CResult, CValue, Jit, Trap};
+pub use jit::{CFunction, CResult, CValue, Jit, JitGuard, SharedJit, Trap};
 pub use locate::{Location, locate};
 #[cfg(feature = "object")]
 pub use object::{write_object, write_object_timed};

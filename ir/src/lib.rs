@@ -10,6 +10,7 @@ mod builder;
 mod c_signature;
 mod c_type;
 mod data;
+mod definitions;
 pub mod draft;
 mod entity;
 mod error;

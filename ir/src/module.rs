@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::definitions::{Definition, Definitions};
 use crate::draft::Draft;
 use crate::{
     Callee, ContextWord, Data, DataId, Error, FileId, FuncId, Function, FunctionBuilder, Policy, Run, SigId,
@@ -45,6 +46,11 @@ pub struct Declaration {
     pub is_weak: bool,
     /// Whether it is a datum that each thread has a copy of.
     pub is_thread_local: bool,
+    /// Whether it is a function that a JIT can [define again](Module::set_open).
+    pub is_open: bool,
+    /// Whether a JIT has yet to compile it, and will then patch the calls of it.
+    #[doc(hidden)]
+    pub is_lazy: bool,
 }
 
 impl Declaration {
@@ -53,13 +59,17 @@ impl Declaration {
     pub fn is_replaceable(&self) -> bool {
         self.linkage == Linkage::Import || self.is_weak
     }
-}
 
-#[derive(Clone, Debug)]
-enum Definition {
-    Missing,
-    Function(Box<Function>),
-    Data(Data),
+    /// Whether every call runs the body that the module has now, so that it may be inlined.
+    #[inline]
+    pub fn is_sealed(&self) -> bool {
+        !self.is_replaceable() && !self.is_open
+    }
+
+    fn new(name: &str, linkage: Linkage, kind: SymbolKind) -> Declaration {
+        let [is_weak, is_thread_local, is_open, is_lazy] = [false; _];
+        Declaration { name: name.into(), linkage, kind, is_weak, is_thread_local, is_open, is_lazy }
+    }
 }
 
 /// Functions, data and imports that are compiled together.
@@ -69,8 +79,9 @@ enum Definition {
 #[derive(Clone, Debug, Default)]
 pub struct Module {
     declarations: Vec<Declaration>,
-    definitions: Vec<Definition>,
-    defined: Vec<Symbol>,
+    pub(crate) definitions: Definitions,
+    /// The ids of freed symbols, which have no name.
+    spare_symbols: Vec<Symbol>,
     by_name: HashMap<String, Symbol>,
     signatures: Vec<Signature>,
     signature_ids: HashMap<Signature, SigId>,
@@ -178,12 +189,13 @@ impl Module {
     pub fn set_weak(&mut self, symbol: impl Into<Symbol>) -> Result<(), Error> {
         let symbol = symbol.into();
         let is_inlined = self.is_policy_function(symbol);
-        let declaration = self.declarations.get_mut(symbol.index());
-        let declaration = declaration.ok_or_else(|| Error::new("the symbol belongs to another module"))?;
+        let declaration = self.declaration_mut(symbol)?;
         let fault = if declaration.linkage == Linkage::Local {
             "a weak symbol must be `export`, `hidden` or `import`"
         } else if is_inlined {
             "a policy's function is inlined, so it cannot be weak"
+        } else if declaration.is_open {
+            "a function cannot be both open and weak"
         } else if declaration.is_thread_local {
             "a thread-local datum cannot be weak"
         } else {
@@ -193,6 +205,57 @@ impl Module {
         Err(Error::new(fault).in_symbol(&declaration.name))
     }
 
+    /// Makes a function open. Once a JIT has finalised it, it can be defined again, and keeps its address. It is
+    /// never inlined, and each call takes one more jump. In an object and in the interpreter it has its one body.
+    pub fn set_open(&mut self, id: FuncId) -> Result<(), Error> {
+        let is_inlined = self.is_policy_function(id);
+        let is_settled = self.is_defined(id) && !self.is_pending(id.into());
+        let declaration = self.declaration_mut(id.into())?;
+        let fault = match declaration.kind {
+            SymbolKind::Data(_) => "only a function can be open",
+            _ if declaration.linkage == Linkage::Import => "an import cannot be open",
+            _ if declaration.is_weak => "a function cannot be both open and weak",
+            _ if is_inlined => "a policy's function is inlined, so it cannot be open",
+            _ if is_settled && !declaration.is_open => {
+                "it was finalised as a sealed function, so it cannot be opened"
+            }
+            _ => {
+                declaration.is_open = true;
+                return Ok(());
+            }
+        };
+        Err(Error::new(fault).in_symbol(&declaration.name))
+    }
+
+    #[doc(hidden)]
+    pub fn set_lazy(&mut self, symbol: Symbol, is_lazy: bool) {
+        self.declarations[symbol.index()].is_lazy = is_lazy;
+    }
+
+    /// For a JIT: forgets a symbol that is not pending and that nothing uses. A later declaration gets its id.
+    #[doc(hidden)]
+    pub fn remove(&mut self, symbol: Symbol) {
+        if self.contains(symbol) && !self.is_pending(symbol) {
+            let nothing = Declaration::new("", Linkage::Import, SymbolKind::Data(DataId(symbol)));
+            self.by_name.remove(&std::mem::replace(&mut self.declarations[symbol.index()], nothing).name);
+            self.definitions.remove(symbol);
+            self.spare_symbols.push(symbol);
+        }
+    }
+
+    /// Whether `symbol` is one of this module's, and has not been freed.
+    #[inline]
+    pub fn contains(&self, symbol: Symbol) -> bool {
+        self.declarations.get(symbol.index()).is_some_and(|declaration| !declaration.name.is_empty())
+    }
+
+    fn declaration_mut(&mut self, symbol: Symbol) -> Result<&mut Declaration, Error> {
+        match self.contains(symbol) {
+            true => Ok(&mut self.declarations[symbol.index()]),
+            false => Err(Error::new("the symbol belongs to another module")),
+        }
+    }
+
     /// Gives a symbol a name that no other has.
     pub fn rename(&mut self, symbol: impl Into<Symbol>, name: &str) -> Result<(), Error> {
         check_name(name)?;
@@ -200,9 +263,8 @@ impl Module {
             return Err(Error::new("the name is needed for another symbol").in_symbol(name));
         }
         let symbol = symbol.into();
-        let declaration = self.declarations.get_mut(symbol.index());
-        let declaration = declaration.ok_or_else(|| Error::new("the symbol belongs to another module"))?;
-        self.by_name.remove(&std::mem::replace(&mut declaration.name, name.into()));
+        let old = std::mem::replace(&mut self.declaration_mut(symbol)?.name, name.into());
+        self.by_name.remove(&old);
         self.by_name.insert(name.into(), symbol);
         Ok(())
     }
@@ -224,15 +286,12 @@ impl Module {
             }
             return Err(Error::new("it is already declared in another way").in_symbol(name));
         }
-        let symbol = Symbol::new(self.declarations.len());
-        self.declarations.push(Declaration {
-            name: name.into(),
-            linkage,
-            kind: kind(symbol),
-            is_weak: false,
-            is_thread_local,
-        });
-        self.definitions.push(Definition::Missing);
+        let symbol = self.spare_symbols.pop().unwrap_or(Symbol::new(self.declarations.len()));
+        let declaration = Declaration { is_thread_local, ..Declaration::new(name, linkage, kind(symbol)) };
+        match self.declarations.get_mut(symbol.index()) {
+            Some(spare) => *spare = declaration,
+            None => self.declarations.push(declaration),
+        }
         self.by_name.insert(name.into(), symbol);
         Ok(symbol)
     }
@@ -246,7 +305,7 @@ impl Module {
     /// Defines a function with a body that was written through a [`Draft`].
     pub fn define_function(&mut self, id: FuncId, body: Function) -> Result<(), Error> {
         self.check_undefined(id.into(), true)?;
-        self.define(id.into(), Definition::Function(Box::new(body)));
+        self.definitions.define(id.into(), Definition::Function(Box::new(body)));
         Ok(())
     }
 
@@ -257,35 +316,22 @@ impl Module {
             return Err(Error::new(fault).in_symbol(self.name(id)));
         }
         data.writable |= self.declaration(id).is_thread_local;
-        self.define(id.into(), Definition::Data(data));
+        self.definitions.define(id.into(), Definition::Data(Box::new(data)));
         Ok(())
     }
 
-    fn define(&mut self, symbol: Symbol, definition: Definition) {
-        self.definitions[symbol.index()] = definition;
-        self.defined.push(symbol);
-    }
-
-    /// Takes back every definition after the first `count` of [`Module::defined`], but for the policy's
-    /// functions. The symbols stay declared, and can be defined again.
-    pub fn truncate_definitions(&mut self, count: usize) {
-        for symbol in self.defined.split_off(count.min(self.defined.len())) {
-            match self.is_policy_function(symbol) {
-                true => self.defined.push(symbol),
-                false => self.definitions[symbol.index()] = Definition::Missing,
-            }
-        }
-    }
-
-    fn check_undefined(&self, symbol: Symbol, is_function: bool) -> Result<(), Error> {
+    /// Fails unless `symbol` can be given a definition now.
+    #[doc(hidden)]
+    pub fn check_undefined(&self, symbol: Symbol, is_function: bool) -> Result<(), Error> {
         let declaration = self
             .declarations
             .get(symbol.index())
+            .filter(|_| self.contains(symbol))
             .filter(|declaration| matches!(declaration.kind, SymbolKind::Function(..)) == is_function)
             .ok_or_else(|| Error::new("the symbol to define belongs to another module"))?;
         let fault = if declaration.linkage == Linkage::Import {
             "an import cannot be defined"
-        } else if self.is_defined(symbol) {
+        } else if self.is_defined(symbol) && (!declaration.is_open || self.is_pending(symbol)) {
             "it is already defined"
         } else {
             return Ok(());
@@ -321,19 +367,10 @@ impl Module {
         &self.files
     }
 
-    /// Every symbol, in the order of declaration.
+    /// Every symbol, in the order of declaration. The id of one that a JIT has [freed](Module::contains) is among
+    /// them, until it is used again.
     pub fn symbols(&self) -> Run<Symbol> {
         Run::new(0..self.declarations.len())
-    }
-
-    /// The symbols that are defined, in the order of definition.
-    pub fn defined(&self) -> &[Symbol] {
-        &self.defined
-    }
-
-    /// Whether `symbol` has a body or contents.
-    pub fn is_defined(&self, symbol: impl Into<Symbol>) -> bool {
-        !matches!(self.definitions[symbol.into().index()], Definition::Missing)
     }
 
     /// The symbol called `name`.
@@ -386,27 +423,6 @@ impl Module {
             None => callee.signature()?,
         };
         self.signatures.get(id.index())
-    }
-
-    /// The body of a function, if it is defined.
-    pub fn function(&self, id: FuncId) -> Option<&Function> {
-        match self.definitions.get(id.0.index())? {
-            Definition::Function(body) => Some(body),
-            _ => None,
-        }
-    }
-
-    /// The contents of a datum, if it is defined.
-    pub fn data(&self, id: DataId) -> Option<&Data> {
-        match self.definitions.get(id.0.index())? {
-            Definition::Data(data) => Some(data),
-            _ => None,
-        }
-    }
-
-    /// The defined functions, in the order of definition.
-    pub fn functions(&self) -> impl Iterator<Item = (FuncId, &Function)> {
-        self.defined.iter().filter_map(|&symbol| Some((FuncId(symbol), self.function(FuncId(symbol))?)))
     }
 }
 

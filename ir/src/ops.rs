@@ -344,6 +344,8 @@ pub enum TrapCode {
     Pinned,
     /// A word named no process, or one in the wrong state.
     BadProcess,
+    /// A lazy function could not be compiled.
+    CompileFailed,
     /// A reason of the front end's own.
     User(u16),
 }
@@ -362,6 +364,7 @@ impl TrapCode {
         (TrapCode::OutOfMemory, "out_of_memory", "out of memory"),
         (TrapCode::Pinned, "pinned", "the process is pinned by a call from C"),
         (TrapCode::BadProcess, "bad_process", "no such process"),
+        (TrapCode::CompileFailed, "compile_failed", "the function could not be compiled"),
     ];
 
     const FIRST_USER: u32 = 1 << 16;

@@ -19,6 +19,6 @@ pub use os::SymbolFile;
 pub use os::thread::keeping_errno;
 pub use os::{UnwindTables, host_symbol, synchronise_cores};
 pub use springtail_abi::{Position, Source, Sources};
-pub use tables::{FrameTables, find_table, springtail_find_table};
+pub use tables::{RegisteredTable, find_table, springtail_find_table};
 pub use thread_data::{ThreadDatum, thread_tables};
 pub use walk::{ExitFrame, Frame, Frames, walk};

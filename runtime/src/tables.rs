@@ -14,14 +14,14 @@ use crate::os::LinkedTables;
 /// The tables of every JIT, by the start of their code.
 static REGISTERED: RwLock<BTreeMap<usize, FrameTable<'static>>> = RwLock::new(BTreeMap::new());
 
-static DROPPED_JITS: AtomicUsize = AtomicUsize::new(0);
+static WITHDRAWALS: AtomicUsize = AtomicUsize::new(0);
 
-/// How many JITs have withdrawn their tables. What was read from them is good until this changes.
-pub(crate) fn dropped_jits() -> usize {
-    DROPPED_JITS.load(Ordering::Acquire)
+/// How many tables with guest frames have been withdrawn. What was read from one is good until this changes.
+pub(crate) fn withdrawals() -> usize {
+    WITHDRAWALS.load(Ordering::Acquire)
 }
 
-/// The table of a JIT that covers `address`. It is good until that JIT is dropped.
+/// The table of a JIT that covers `address`. It is good until that code is freed.
 pub(crate) fn registered_table(address: usize) -> Option<FrameTable<'static>> {
     let registered = REGISTERED.read().unwrap_or_else(PoisonError::into_inner);
     registered
@@ -42,46 +42,41 @@ pub(crate) unsafe fn table_at(address: usize) -> Option<FrameTable<'static>> {
     }
 }
 
-/// The table that covers `address`, among some that are sorted by their code.
-fn search<'a>(tables: &[FrameTable<'a>], address: usize) -> Option<FrameTable<'a>> {
-    let after = tables.partition_point(|table| table.code().start <= address);
-    tables[..after].last().copied().filter(|table| table.code().contains(&address))
+/// A JIT's frame table, which the walker finds until this is dropped.
+#[derive(Debug)]
+pub struct RegisteredTable {
+    table: FrameTable<'static>,
+    has_guest_frames: bool,
 }
 
-/// The frame tables of one JIT. The walker finds them until this is dropped.
-#[derive(Debug, Default)]
-pub struct FrameTables {
-    tables: Vec<FrameTable<'static>>,
-}
-
-impl FrameTables {
-    /// Registers a table.
+impl RegisteredTable {
+    /// Registers a table, unless it is of another version.
     ///
     /// # Safety
     ///
-    /// The table must be right, and stay in place until `self` is dropped. Its code must lie above that of
-    /// the tables before it.
-    pub unsafe fn register(&mut self, table: *const u8) {
+    /// The table must be right, and stay in place until the result is dropped. Only if it `has_guest_frames` may a
+    /// guest stack hold its code.
+    pub unsafe fn new(table: *const u8, has_guest_frames: bool) -> Option<RegisteredTable> {
         // SAFETY: the caller vouches for it, and it is withdrawn on drop.
-        let Some(table) = (unsafe { table_at(table as usize) }) else { return };
-        self.tables.push(table);
+        let table = unsafe { table_at(table as usize) }?;
         REGISTERED.write().unwrap_or_else(PoisonError::into_inner).insert(table.code().start, table);
+        Some(RegisteredTable { table, has_guest_frames })
     }
 
-    /// The one of these tables that covers `address`. It neither locks nor allocates.
-    pub fn find(&self, address: usize) -> Option<FrameTable<'_>> {
-        search(&self.tables, address)
+    /// The table.
+    pub fn get(&self) -> FrameTable<'_> {
+        self.table
     }
 }
 
-impl Drop for FrameTables {
+impl Drop for RegisteredTable {
     fn drop(&mut self) {
-        let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
-        for table in &self.tables {
-            registered.remove(&table.code().start);
+        let code = self.table.code();
+        REGISTERED.write().unwrap_or_else(PoisonError::into_inner).remove(&code.start);
+        if self.has_guest_frames {
+            crate::guest::forget_sites(|address| code.contains(&address));
+            WITHDRAWALS.fetch_add(1, Ordering::Release);
         }
-        crate::guest::forget_sites(|address| self.find(address).is_some());
-        DROPPED_JITS.fetch_add(1, Ordering::Release);
     }
 }
 

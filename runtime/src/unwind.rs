@@ -1,19 +1,21 @@
 //! Telling an unwinder that reads `.eh_frame` about generated code: Linux's, or MinGW's on x86-32.
 //!
-//! A JIT may add tens of thousands of tables, one at a time, and unwinders differ in how they bear that.
+//! A JIT may add and withdraw tens of thousands of tables, one at a time and at any address, and unwinders differ in how they bear that.
 //!
 //! - From GCC 13, libgcc keeps a B-tree, whose ranges must not overlap. Each table is registered alone.
 //! - Older libgcc keeps a linked list, which it walks for every frame of every exception in the process.
-//!   It also takes an array of tables as one entry. So whenever [`FAN_IN`] entries of one size have
-//!   gathered, one entry replaces them, like a carry in a counter, and the list stays logarithmic.
+//!   It also takes an array of tables as one entry. So neighbours form [`Group`]s, whose size and number both grow
+//!   with the square root of the number of functions. A change replaces one group.
 //! - LLVM's libunwind takes one function at a time.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
-use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+use std::{iter, mem, ptr};
 
-const FAN_IN: usize = 8;
+use crate::MemoryError;
 
 unsafe extern "C" {
     fn __register_frame(table_or_entry: *const u8);
@@ -31,6 +33,11 @@ struct Record([AtomicUsize; 8]);
 impl Record {
     /// The word that points to the next record of the list. The B-tree never touches it.
     const LINK: usize = 5;
+
+    /// Whether any search has looked at it. Until then its lowest address is all ones.
+    fn was_searched(&self) -> bool {
+        self.0[0].load(Ordering::Relaxed) != usize::MAX
+    }
 }
 
 /// A table with no entries, at an address whose low 32 bits cannot be zero. Every array starts with it,
@@ -73,111 +80,170 @@ impl Unwinder {
     }
 }
 
-/// Tables that libgcc knows as one entry, until this is dropped.
-#[derive(Debug)]
+/// The entries of a table that describe functions.
+///
+/// # Safety
+///
+/// The table must be well formed, and stay while the result is used.
+unsafe fn functions(table: usize) -> impl Iterator<Item = *const u8> {
+    // SAFETY: the caller vouches for the table. Each entry starts with its length, and then zero if it is no
+    // function's.
+    let field = |address: usize| unsafe { (address as *const u32).read_unaligned() } as usize;
+    let entries = iter::successors(Some(table), move |&entry| Some(entry + 4 + field(entry)));
+    let entries = entries.take_while(move |&entry| field(entry) != 0);
+    entries.filter(move |&entry| field(entry + 4) != 0).map(|entry| entry as *const u8)
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Member {
+    code: usize,
+    table: usize,
+    functions: usize,
+}
+
+/// Tables that libgcc knows as one entry.
+#[derive(Debug, Default)]
 struct Group {
+    /// In the order of their code.
+    members: Vec<Member>,
     /// The empty table, the tables, and a null.
     array: Vec<usize>,
+    record: Box<Record>,
 }
 
-impl Group {
-    /// # Safety
-    ///
-    /// The tables and the record must outlive the group, and the record must be a fresh one.
-    unsafe fn register(tables: &[usize], record: &Record) -> Group {
-        let array = [&[empty_table()], tables, &[0]].concat();
-        // SAFETY: the array is as libgcc wants it, and its contents stay in place until the drop.
-        unsafe { __register_frame_info_table(array.as_ptr(), record) };
-        Group { array }
-    }
-
-    fn len(&self) -> usize {
-        self.array.len() - 2
-    }
+/// The groups of one range of code.
+///
+/// libgcc searches only the entry with the highest start not above an address, so groups must not interleave. New
+/// groups are registered from the highest down, before the one that they replace goes. Whichever entry a search
+/// picks meanwhile has the function, so a thread that is unwinding never misses.
+#[derive(Debug, Default)]
+struct Groups {
+    /// By the lowest address that each is for.
+    groups: BTreeMap<usize, Group>,
+    functions: usize,
+    /// A search reads its record for a few instructions after it has let go of libgcc's lock, and nothing tells when
+    /// it has done so. So a record that was searched outlives its group by [`Groups::GRACE`].
+    retired: VecDeque<(Instant, Box<Record>)>,
 }
 
-impl Drop for Group {
-    fn drop(&mut self) {
+impl Groups {
+    /// Both this time, and this many later records, which do not pass while the whole process is stopped.
+    const GRACE: (Duration, usize) = (Duration::from_secs(1), 1024);
+
+    /// Replaces the group for `code`, once `change` has had its members.
+    fn change(&mut self, code: usize, change: impl FnOnce(&mut Vec<Member>)) {
+        let key = self.groups.range(..=code).next_back().map_or(0, |(&key, _)| key);
+        let mut old = self.groups.remove(&key).unwrap_or_default();
+        let mut members = mem::take(&mut old.members);
+        change(&mut members);
+        let size: usize = members.iter().map(|member| member.functions).sum();
+        if members.len() > 1 && size > 64.max(2 * self.functions.isqrt()) {
+            // Code mostly comes in rising order, and then the lower group may as well be full.
+            let is_last = members[members.len() - 1].code == code;
+            let upper = members.split_off(if is_last { members.len() - 1 } else { members.len() / 2 });
+            self.register(upper[0].code, upper);
+        }
+        if !members.is_empty() {
+            self.register(key, members);
+        }
+        self.retire(old);
+    }
+
+    fn register(&mut self, key: usize, members: Vec<Member>) {
+        let tables = members.iter().map(|member| member.table);
+        let array: Vec<usize> = iter::once(empty_table()).chain(tables).chain([0]).collect();
+        let record = Box::<Record>::default();
+        // SAFETY: the array is as libgcc wants it, and it and the record stay in place until the group retires.
+        unsafe { __register_frame_info_table(array.as_ptr(), &*record) };
+        self.groups.insert(key, Group { members, array, record });
+    }
+
+    fn retire(&mut self, group: Group) {
+        if group.array.is_empty() {
+            return;
+        }
         // SAFETY: the array is registered.
-        unsafe { __deregister_frame_info(self.array.as_ptr().cast()) };
+        unsafe { __deregister_frame_info(group.array.as_ptr().cast()) };
+        if group.record.was_searched() {
+            let now = Instant::now();
+            while self.retired.len() > Self::GRACE.1 && now - self.retired[0].0 > Self::GRACE.0 {
+                self.retired.pop_front();
+            }
+            self.retired.push_back((now, group.record));
+        }
     }
 }
 
 /// The `.eh_frame` tables of one range of code. Dropping this withdraws them.
 #[derive(Debug, Default)]
 pub struct UnwindTables {
-    /// What was passed to `__register_frame`, or for [`Unwinder::List`] what is in the groups.
-    tables: Vec<usize>,
-    groups: Vec<Group>,
-    /// A thread that is unwinding reads a record after it has let go of libgcc's lock, so the record of a
-    /// replaced group stays for as long as the code does.
-    #[expect(clippy::vec_box, reason = "libgcc holds their addresses")]
-    records: Vec<Box<Record>>,
+    /// By the address of their code.
+    tables: BTreeMap<usize, usize>,
+    groups: Groups,
     #[cfg(windows)]
     in_dll: crate::os::LibgccDll,
 }
 
 impl UnwindTables {
-    /// Registers a table, which ends with a zero length.
+    /// Registers the table of the code at `code`. It ends with a zero length.
     ///
     /// # Safety
     ///
-    /// The table must be well formed, and stay in place until `self` is dropped. Its code must lie above
-    /// that of the tables before it, with nobody else's code between.
-    pub unsafe fn register(&mut self, table: *const u8) {
+    /// The table must be well formed, and stay in place until it is withdrawn. Nobody else's code may lie within its
+    /// code, or between that and the code of the other tables.
+    pub unsafe fn register(&mut self, code: usize, table: *const u8) {
+        self.tables.insert(code, table as usize);
         // SAFETY: the caller vouches for the table.
-        match UNWINDER.get_or_init(|| unsafe { Unwinder::detect(table) }) {
-            // SAFETY: the same.
-            Unwinder::Tree => unsafe { self.register_alone(table) },
-            // SAFETY: the same.
-            Unwinder::List => unsafe { self.register_in_group(table) },
-            // SAFETY: the same. Each entry starts with its length, and then zero if it is no function's.
-            Unwinder::Llvm => unsafe {
-                let mut entry = table;
-                while let length @ 1.. = entry.cast::<u32>().read_unaligned() {
-                    if entry.add(4).cast::<u32>().read_unaligned() != 0 {
-                        self.register_alone(entry);
-                    }
-                    entry = entry.add(4 + length as usize);
-                }
-            },
-        }
-        #[cfg(windows)]
-        // SAFETY: the same.
         unsafe {
+            match UNWINDER.get_or_init(|| Unwinder::detect(table)) {
+                Unwinder::Tree => __register_frame(table),
+                Unwinder::Llvm => functions(table as usize).for_each(|entry| __register_frame(entry)),
+                Unwinder::List => {
+                    let new =
+                        Member { code, table: table as usize, functions: functions(table as usize).count() };
+                    self.groups.functions += new.functions;
+                    self.groups.change(code, |members| {
+                        members.insert(members.partition_point(|member| member.code < code), new)
+                    });
+                }
+            }
+            #[cfg(windows)]
             self.in_dll.register(table);
         }
     }
 
-    unsafe fn register_alone(&mut self, table_or_entry: *const u8) {
-        // SAFETY: as for `register`.
-        unsafe { __register_frame(table_or_entry) };
-        self.tables.push(table_or_entry as usize);
-    }
-
-    unsafe fn register_in_group(&mut self, table: *const u8) {
-        self.tables.push(table as usize);
-        let (mut kept, mut size) = (self.groups.len(), 1);
-        while kept >= FAN_IN - 1 && self.groups[kept - (FAN_IN - 1)].len() == size {
-            kept -= FAN_IN - 1;
-            size *= FAN_IN;
+    /// Withdraws the table of the code at `code`, which no thread may be unwinding through. It cannot fail here.
+    pub fn withdraw(&mut self, code: usize) -> Result<(), MemoryError> {
+        let (Some(table), Some(unwinder)) = (self.tables.remove(&code), UNWINDER.get()) else {
+            return Ok(());
+        };
+        // SAFETY: the table is registered in this way, and still in place.
+        unsafe {
+            match unwinder {
+                Unwinder::Tree => __deregister_frame(table as *const u8),
+                Unwinder::Llvm => functions(table).for_each(|entry| __deregister_frame(entry)),
+                Unwinder::List => {
+                    self.groups.functions -= functions(table).count();
+                    self.groups.change(code, |members| {
+                        members.remove(members.partition_point(|member| member.code < code));
+                    });
+                }
+            }
         }
-        let record = self.records.push_mut(Box::default());
-        // SAFETY: the caller vouches for the tables, and the record is dropped after the groups.
-        let group = unsafe { Group::register(&self.tables[self.tables.len() - size..], record) };
-        // libgcc searches only the entry with the highest start not above an address. With the new entry
-        // in place first, and the old ones going from the lowest up, that entry always has the function,
-        // so a thread that unwinds meanwhile never misses.
-        self.groups.drain(kept..).for_each(drop);
-        self.groups.push(group);
+        #[cfg(windows)]
+        self.in_dll.withdraw(table);
+        Ok(())
     }
 }
 
 impl Drop for UnwindTables {
     fn drop(&mut self) {
-        if self.groups.is_empty() {
-            // SAFETY: each was registered alone, and is still in place.
-            self.tables.iter().rev().for_each(|&table| unsafe { __deregister_frame(table as *const u8) });
+        while let Some((_, group)) = self.groups.groups.pop_last() {
+            self.groups.retire(group);
+            self.tables.clear();
+        }
+        while let Some((&code, _)) = self.tables.last_key_value() {
+            let _ = self.withdraw(code);
         }
     }
 }
@@ -211,28 +277,40 @@ mod tests {
     #[test]
     fn forty_thousand_tables_make_a_short_list_and_none_is_ever_missing() {
         let batches = vec![BATCH; COUNT];
-        let (mut tables, registered) = (UnwindTables::default(), AtomicUsize::new(0));
+        let code = |index: usize| ptr::from_ref(&batches[index][11]) as usize;
+        // SAFETY: the tables are well formed, lie in one allocation, and outlive `tables`.
+        let register = |tables: &mut UnwindTables, index| unsafe {
+            tables.register(code(index), batches[index].as_ptr().cast())
+        };
+        let (mut tables, latest) = (UnwindTables::default(), AtomicUsize::new(0));
+        register(&mut tables, 0);
         thread::scope(|scope| {
-            // The newest tables are the ones that are being regrouped.
+            // The tables at even places stay, and those near the latest change are being regrouped.
             scope.spawn(|| {
                 for age in (0..70).cycle() {
-                    let count = registered.load(Ordering::Acquire);
-                    assert!(count <= age || is_found(&batches[count - 1 - age]));
-                    if count == COUNT {
+                    let index = latest.load(Ordering::Acquire);
+                    if index == COUNT {
                         break;
                     }
+                    assert!(is_found(&batches[index.saturating_sub(age) & !1]));
                 }
             });
-            for batch in &batches {
-                // SAFETY: the tables are well formed, rise in one allocation, and outlive `tables`.
-                unsafe { tables.register(batch.as_ptr().cast()) };
-                registered.fetch_add(1, Ordering::Release);
-            }
+            let mut each = |first, change: &dyn Fn(&mut UnwindTables, usize)| {
+                for index in (first..COUNT).step_by(2) {
+                    change(&mut tables, index);
+                    latest.store(index, Ordering::Release);
+                }
+            };
+            each(2, &register);
+            each(1, &register);
+            each(1, &|tables, index| tables.withdraw(code(index)).unwrap());
+            latest.store(COUNT, Ordering::Release);
         });
         println!("the unwinder is {:?}", UNWINDER.get());
-        // 40,000 is 116100 in base eight.
-        assert_eq!(tables.groups.len(), if UNWINDER.get() == Some(&Unwinder::List) { 9 } else { 0 });
-        assert!(batches.iter().all(is_found));
+        assert!(tables.groups.groups.len() < 500);
+        assert!(
+            batches.iter().enumerate().step_by(3).all(|(index, batch)| is_found(batch) == (index % 2 == 0))
+        );
         drop(tables);
         assert!(!batches.iter().step_by(97).any(is_found));
     }

@@ -13,6 +13,8 @@ use crate::ir::{Declaration, Linkage, Module, Symbol};
 pub(super) struct Binding {
     /// It is 0 for a weak import that is missing, and the handle for a thread-local datum.
     pub address: Option<usize>,
+    /// Where direct calls go instead, once a sealed function that was lazy is compiled.
+    pub body: Option<usize>,
     /// The address of its entry in the global offset table.
     pub entry: Option<usize>,
 }
@@ -62,11 +64,22 @@ impl Bindings {
         self.given.get(name).copied().or_else(|| Some(of_host()? as usize))
     }
 
-    /// Binds a definition to `address`, unless it is weak and the host has given another.
+    /// Binds a definition to `address`, unless it is weak and the host has given another. If the symbol is bound
+    /// already, that is to an entry, and this is a body.
     pub fn define(&mut self, module: &Module, symbol: Symbol, address: usize) {
         let declaration = module.declaration(symbol);
         let given = declaration.is_weak.then(|| self.given.get(&declaration.name).copied()).flatten();
-        self.change(RelocationTarget::Symbol(symbol)).address = Some(given.unwrap_or(address));
+        match self.change(RelocationTarget::Symbol(symbol)) {
+            binding @ Binding { address: None, .. } => binding.address = Some(given.unwrap_or(address)),
+            binding => binding.body = declaration.is_sealed().then_some(address),
+        }
+    }
+
+    /// Unbinds a symbol for good, and gives its entry in the global offset table.
+    pub fn forget(&mut self, symbol: Symbol, name: &str) -> Option<usize> {
+        self.thread_data.remove(&symbol);
+        self.given.remove(name);
+        std::mem::take(self.table.get_mut(Self::index(RelocationTarget::Symbol(symbol)))?).entry
     }
 
     /// Binds a thread-local symbol to what the runtime has made for it, if it could.
@@ -92,7 +105,7 @@ impl Bindings {
         self.thread_data.get(&symbol).map(ThreadDatum::address).or_else(import)
     }
 
-    /// Binds `target` if it is the host's, and otherwise checks that the module defines it.
+    /// Binds `target` if it is the host's, and otherwise checks that it is bound.
     pub fn require(&mut self, module: &Module, target: RelocationTarget, user: Symbol) -> Result<(), Error> {
         if self.get(target).address.is_some() {
             return Ok(());
@@ -101,7 +114,6 @@ impl Bindings {
             RelocationTarget::Got | RelocationTarget::TlsIndex => return Ok(()),
             RelocationTarget::Library(LibraryCall::Memmove) => libc::memmove as *const () as usize,
             RelocationTarget::Library(LibraryCall::Memset) => libc::memset as *const () as usize,
-            RelocationTarget::Symbol(symbol) if module.is_defined(symbol) => return Ok(()),
             RelocationTarget::Symbol(symbol) => {
                 let (declaration, name, user) =
                     (module.declaration(symbol), module.name(symbol), module.name(user));
@@ -128,12 +140,17 @@ impl Bindings {
         self.undo.clear();
     }
 
-    pub fn roll_back(&mut self) {
+    /// Gives the entries in the global offset table that nothing has any more.
+    pub fn roll_back(&mut self) -> Vec<usize> {
+        let mut entries = Vec::new();
         for (index, binding) in self.undo.drain(..).rev() {
-            self.table[index] = binding;
+            entries.extend(
+                std::mem::replace(&mut self.table[index], binding).entry.filter(|_| binding.entry.is_none()),
+            );
         }
         let mut thread_data = std::mem::take(&mut self.thread_data);
         thread_data.retain(|&symbol, _| self.address(symbol).is_some());
         self.thread_data = thread_data;
+        entries
     }
 }

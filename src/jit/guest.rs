@@ -3,7 +3,6 @@
 use springtail_abi::FrameKind;
 
 use super::Jit;
-use super::invoke::Trampolines;
 use crate::Error;
 use crate::guest::{self, Config, Current, Outcome, Process, Scheduler};
 use crate::ir::{self, CallConv, Module, Symbol};
@@ -26,7 +25,8 @@ impl Jit {
                     format!("it was linked with `pinned {old}`, so the module cannot change to {new}");
                 return Err(ir::Error::new(message).in_symbol(self.module.name(symbol)).into());
             }
-            (self.pinned_words, self.trampolines) = (new, Trampolines::default());
+            self.pinned_words = new;
+            (self.trampolines, self.stubs) = Default::default();
         }
         Ok(())
     }
@@ -54,13 +54,11 @@ pub(super) fn check_import(module: &Module, symbol: Symbol, address: usize, user
 /// # Safety
 ///
 /// As for [`Process::new`].
-pub(super) unsafe fn run(entry: usize, word: usize, module: &Module, config: &Config) -> Result<(), Error> {
+pub(super) unsafe fn run(entry: usize, word: usize, config: Config) -> Result<(), Error> {
     let ending = if Current::with(|_| ()).is_some() {
         // SAFETY: the caller vouches for the function.
         unsafe { guest::call(entry as *const u8, word, 0) }
     } else {
-        let mut config = config.clone();
-        config.quantum.take_if(|_| module.has_counted_polls());
         // SAFETY: the same.
         let main =
             unsafe { Process::new(entry as *const u8, word, 0) }.map_err(|_| guest::Error::OutOfMemory)?;

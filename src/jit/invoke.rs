@@ -6,20 +6,84 @@
 use std::collections::HashMap;
 
 use super::bindings::Bindings;
-use super::link::Image;
+use super::image::{Image, Member};
+use super::{Jit, describe, guest, list};
 use crate::Error;
 use crate::compile::Compilers;
+use crate::guest::Config;
 use crate::ir::{self, Address, CallConv, FuncId, Linkage, Module, Scalar, Signature, Type, Value};
 
 /// The name of every trampoline, which traces leave out.
-pub(super) const NAME: &str = "springtail.invoke";
+const NAME: &str = "springtail.invoke";
 
 /// The address of the trampoline of each signature that has been invoked.
 #[derive(Debug, Default)]
 pub(super) struct Trampolines(HashMap<Signature, usize>);
 
+/// A call that needs nothing more of its JIT than that the code stays.
+pub(super) struct Call {
+    trampoline: usize,
+    /// The callee, and then its arguments or results.
+    cells: Vec<u64>,
+    results: Vec<Type>,
+    /// For a `guest` callee.
+    config: Option<Config>,
+}
+
+impl Jit {
+    pub(super) fn prepare_call(&mut self, id: FuncId, args: &[Scalar]) -> Result<Call, Error> {
+        let callee = self.function_address(id)?;
+        self.follow_pinned_words()?;
+        if self.module.declaration(id).linkage == Linkage::Import {
+            guest::check_import(&self.module, id.into(), callee, NAME)?;
+        }
+        let signature = self.module.function_signature(id);
+        if !args.iter().map(|arg| arg.ty()).eq(signature.params.iter().copied()) {
+            let given = list(&args.iter().map(|arg| arg.ty()).collect::<Vec<_>>());
+            let (name, actual) = (self.module.name(id), describe(signature));
+            return Err(Error::Lookup(format!("@{name} is `{actual}`, but the arguments are ({given})")));
+        }
+        if args.iter().any(|arg| arg.ty() == Type::StackPtr && arg.bits() != 0) {
+            let name = self.module.name(id);
+            return Err(Error::Lookup(format!("@{name} starts a stack, so a `stackptr` argument must be 0")));
+        }
+        let compilers = self.compilers.at(self.level);
+        let trampoline = self.trampolines.get(&self.module, signature, compilers, &mut self.image)?;
+        let mut cells: Vec<u64> =
+            [callee as u64].into_iter().chain(args.iter().map(|arg| arg.bits())).collect();
+        cells.resize(1 + args.len().max(signature.results.len()), 0);
+        let mut config = (signature.conv == CallConv::Guest).then(|| self.guest_config.clone());
+        if let Some(config) = config.as_mut().filter(|_| self.module.has_counted_polls()) {
+            config.quantum = None;
+        }
+        Ok(Call { trampoline, cells, results: signature.results.to_vec(), config })
+    }
+}
+
+impl Call {
+    /// # Safety
+    ///
+    /// The callee must be sound to run with its arguments.
+    pub unsafe fn run(mut self) -> Result<Vec<Scalar>, Error> {
+        type Native = unsafe extern "C-unwind" fn(usize);
+        let cells = self.cells.as_mut_ptr().expose_provenance();
+        // SAFETY: the trampoline and the cells fit the signature, and the caller vouches for the callee.
+        unsafe {
+            match self.config {
+                Some(config) => guest::run(self.trampoline, cells, config)?,
+                None => std::mem::transmute::<*const u8, Native>(self.trampoline as *const u8)(cells),
+            }
+        }
+        let result = |(&ty, &bits): (&Type, &u64)| match ty {
+            Type::Word | Type::Ref => Scalar::new(ty, bits as isize as u64),
+            _ => Scalar::new(ty, bits),
+        };
+        Ok(self.results.iter().zip(&self.cells[1..]).map(result).collect())
+    }
+}
+
 impl Trampolines {
-    pub fn get(
+    fn get(
         &mut self,
         user: &Module,
         signature: &Signature,
@@ -34,8 +98,9 @@ impl Trampolines {
         module.set_pinned_words(user.pinned_words())?;
         let id = build(&mut module, signature)?;
         let functions = compilers.compile(&module, module.defined())?;
-        image.link(&module, module.defined(), &functions, &mut bindings)?;
+        let batch = image.link(&module, &[], &functions, &mut bindings)?.expect("it has a function");
         let address = bindings.address(id.into()).expect("the trampoline is linked");
+        image.disown(&Member { batch, code: address..address });
         self.0.insert(signature.clone(), address);
         Ok(address)
     }
@@ -72,38 +137,4 @@ fn build(module: &mut Module, callee: &Signature) -> Result<FuncId, ir::Error> {
     b.ret(&results);
     b.finish()?;
     Ok(id)
-}
-
-/// The callee, and then its arguments or results.
-pub(super) struct Cells(Vec<u64>);
-
-impl Cells {
-    pub fn new(callee: usize, args: &[Scalar], results: &[Type]) -> Cells {
-        let mut cells: Vec<u64> =
-            [callee as u64].into_iter().chain(args.iter().map(|arg| arg.bits())).collect();
-        cells.resize(1 + args.len().max(results.len()), 0);
-        Cells(cells)
-    }
-
-    pub fn address(&mut self) -> usize {
-        self.0.as_mut_ptr().expose_provenance()
-    }
-
-    pub fn results(&self, types: &[Type]) -> Vec<Scalar> {
-        let result = |(&ty, &bits): (&Type, &u64)| match ty {
-            Type::Word | Type::Ref => Scalar::new(ty, bits as isize as u64),
-            _ => Scalar::new(ty, bits),
-        };
-        types.iter().zip(&self.0[1..]).map(result).collect()
-    }
-}
-
-/// # Safety
-///
-/// `trampoline` must be a native one, and `cells` fit its signature and name a callee that is sound to run.
-pub(super) unsafe fn call(trampoline: usize, cells: usize) {
-    // SAFETY: that is the type of every native trampoline, and the caller vouches for the rest.
-    unsafe {
-        std::mem::transmute::<*const u8, unsafe extern "C-unwind" fn(usize)>(trampoline as *const u8)(cells)
-    }
 }

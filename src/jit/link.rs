@@ -4,42 +4,37 @@
 //!
 //! ```text
 //! code:       | function | veneers | function | veneers | ...
-//! constants:  | read-only data | new entries of the global offset table | frame table | unwind data |
+//! constants:  | read-only data | frame table | unwind data |
 //! data:       | writable data |
 //! ```
 //!
-//! The global offset table is only a name for those scattered entries. They hold whole addresses, so the
+//! The global offset table is only a name for entries that lie among the constants. They hold whole addresses, so the
 //! host's symbols may lie at any distance.
 
 use std::alloc::Layout;
 use std::{ptr, slice};
 
-use springtail_abi::{CODE_FIELD, FrameTable};
+use springtail_abi::{CODE_FIELD, FrameKind};
 use springtail_codegen::{CompiledFunction, RelocationKind, RelocationTarget};
-use springtail_objfile::{Machine, Placed, Text};
-use springtail_runtime::{CodeMemory, FrameTables, MemoryError, Request, ThreadDatum, UnwindTables};
+use springtail_objfile::{Placed, Text};
+use springtail_runtime::{CodeMemory, RegisteredTable, Request, ThreadDatum};
 
 use super::bindings::Bindings;
-use super::relocate::{BRANCH26_REACH, Patcher, VENEER_SIZE, needs_entry};
-use super::tools::{Batch, Tools};
+use super::image::{BatchId, Image};
+use super::relocate::{BRANCH26_REACH, Patcher, VENEER_SIZE, is_branch, needs_entry};
+use super::tools::{self, Code};
 use super::unwind::{HostUnwindData, UnwindData};
+use crate::Error;
 use crate::ir::{self, DataImage, FuncId, Module, Symbol, SymbolKind, WordSize};
-use crate::{Error, Options};
 
-const WORD: usize = size_of::<usize>();
-const DEFAULT_CAPACITY: u64 = if WORD == 8 { 1 << 30 } else { 64 << 20 };
-
-/// The code and data of one JIT, and their tables.
-#[derive(Debug)]
-pub(super) struct Image {
-    // The tables are withdrawn before the memory that holds them is dropped.
-    tools: Tools,
-    frame_tables: FrameTables,
-    unwind_tables: UnwindTables,
-    /// Reserved for the first batch, whose size has a say in the capacity.
-    memory: Option<CodeMemory>,
-    options: Options,
-    machine: Machine,
+/// A batch before it has addresses.
+struct Plan<'a> {
+    text: Text<'a>,
+    data: Vec<Datum>,
+    frame_table: Vec<u8>,
+    unwind: HostUnwindData,
+    /// Where those two are in the constants.
+    table_offsets: [u64; 2],
 }
 
 /// A datum of the batch.
@@ -65,75 +60,41 @@ pub(super) fn set_distance(bytes: &mut [u8], field: usize, origin: usize, target
     bytes[field..field + 4].copy_from_slice(&(target.wrapping_sub(origin) as u32).to_le_bytes());
 }
 
-fn memory_error(error: MemoryError) -> Error {
-    Error::Memory(error.to_string())
-}
-
 impl Image {
-    pub fn new(machine: Machine, options: Options) -> Result<Image, Error> {
-        let (frame_tables, unwind_tables) = Default::default();
-        Ok(Image { tools: Tools::new(options)?, frame_tables, unwind_tables, memory: None, options, machine })
-    }
-
-    pub fn frame_table(&self, address: usize) -> Option<FrameTable<'_>> {
-        self.frame_tables.find(address)
-    }
-
-    /// Links `symbols`, whose functions are compiled. A failure leaves the bindings as they were.
+    /// Links `functions` and the data among `symbols`, if there are any. A function that has an address already is
+    /// a body for that entry. After a failure the bindings must be [rolled back](Image::roll_back).
     pub fn link(
         &mut self,
         module: &Module,
         symbols: &[Symbol],
         functions: &[(FuncId, CompiledFunction)],
         bindings: &mut Bindings,
-    ) -> Result<(), Error> {
-        let result = self.try_link(module, symbols, functions, bindings);
-        if result.is_ok() {
-            bindings.commit()
-        } else {
-            bindings.roll_back()
+    ) -> Result<Option<BatchId>, Error> {
+        let (mut constants, mut variables) = (Request::NONE, Request::NONE);
+        let data = lay_out_data(module, symbols, &mut constants, &mut variables);
+        if data.is_empty() && functions.is_empty() {
+            return Ok(None);
         }
-        result
+        let text = self.lay_out_code(module, functions)?.with_debug_info(self.options.debug_info);
+        let (frame_table, unwind) = (text.frame_table()?, <HostUnwindData as UnwindData>::new(&text)?);
+        let table_offsets = [(frame_table.len(), 4), (UnwindData::size(&unwind), size_of::<usize>())]
+            .map(|(size, align)| append(&mut constants, size as u64, align as u32));
+        let code = Request { size: text.size().into(), align: CompiledFunction::ALIGN };
+        let id = self.allocate([code, constants, variables])?;
+        let result = self.fill(id, Plan { text, data, frame_table, unwind, table_offsets }, bindings);
+        result.map(|()| Some(id)).inspect_err(|_| self.roll_back([id], bindings))
     }
 
-    fn try_link(
-        &mut self,
-        module: &Module,
-        symbols: &[Symbol],
-        functions: &[(FuncId, CompiledFunction)],
-        bindings: &mut Bindings,
-    ) -> Result<(), Error> {
-        // Lay everything out, and find all that it refers to.
-        let (mut constants, mut variables) = (Request { size: 0, align: 1 }, Request { size: 0, align: 1 });
-        let data = lay_out_data(module, symbols, &mut constants, &mut variables);
-        let entries = resolve(module, functions, &data, bindings)?;
-        let text = self.lay_out_code(module, functions)?.with_debug_info(self.options.debug_info);
-        let (mut code, mut frame_table) = (text.bytes(), text.frame_table()?);
-        let unwind = <HostUnwindData as UnwindData>::new(&text)?;
-        let entries_offset = append(&mut constants, (entries.len() * WORD) as u64, WORD as u32);
-        let frame_table_offset = append(&mut constants, frame_table.len() as u64, 4);
-        let unwind_size = UnwindData::size(&unwind);
-        let unwind_offset = append(&mut constants, unwind_size as u64, WORD as u32);
-
-        // Give everything an address.
-        let requests =
-            [Request { size: code.len() as u64, align: CompiledFunction::ALIGN }, constants, variables];
-        let memory = match &mut self.memory {
-            Some(memory) => memory,
-            none => none.insert(reserve(self.options.jit_capacity, &requests)?),
-        };
-        #[cfg(target_os = "linux")]
-        if self.options.gdb || self.options.perf_map {
-            memory.open_to_tools();
-        }
-        let [code_at, constants_at, variables_at] =
-            memory.allocate(requests).map_err(memory_error)?.map(|piece| piece.start);
-        let [entries_at, frame_table_at, unwind_at] =
-            [entries_offset, frame_table_offset, unwind_offset].map(|offset| constants_at + offset as usize);
+    fn fill(&mut self, id: BatchId, plan: Plan<'_>, bindings: &mut Bindings) -> Result<(), Error> {
+        // Give everything an address, and find all that it refers to.
+        let Plan { text, data, mut frame_table, unwind, table_offsets } = plan;
+        let [code_at, constants_at, variables_at] = self.batches[&id].pieces.each_ref().map(|it| it.start);
+        let [frame_table_at, unwind_at] = table_offsets.map(|offset| constants_at + offset as usize);
         let datum_at = |datum: &Datum| {
             (if datum.writable { variables_at } else { constants_at }) + datum.offset as usize
         };
-        let function_at = |function: &Placed<'_>| code_at + function.offset as usize;
+        let (module, function_at) =
+            (text.module(), |function: &Placed<'_>| code_at + function.offset as usize);
         for function in text.functions() {
             bindings.define(module, function.id.into(), function_at(function));
         }
@@ -147,11 +108,10 @@ impl Image {
             let copies = unsafe { ThreadDatum::new(image, layout) };
             bindings.bind_thread_local(datum.symbol, module.name(datum.symbol), copies)?;
         }
-        for (index, &target) in entries.iter().enumerate() {
-            bindings.change(target).entry = Some(entries_at + index * WORD);
-        }
+        let lazy_calls = self.resolve(&text, code_at, &data, bindings)?;
 
         // Fill the addresses in.
+        let (memory, mut code) = (self.memory.as_mut().expect("there is a batch"), text.bytes());
         let got = memory.base() as u64;
         let mut patcher = Patcher { code: &mut code, address: code_at as u64, got, word: WordSize::HOST };
         for function in text.functions() {
@@ -163,36 +123,78 @@ impl Image {
 
         // SAFETY: every address below lies in a piece that was just allocated, and that nothing knows yet.
         let mut write = |address, bytes: &[u8]| unsafe { memory.write(address, bytes) };
-        let address_of = |target| bindings.get(target).address.unwrap_or_default();
-        for (index, &target) in entries.iter().enumerate() {
-            write(entries_at + index * WORD, &address_of(target).to_le_bytes());
-        }
         for datum in &data {
             write(datum_at(datum), &datum.image.bytes);
             for word in &datum.image.relocations {
                 let address =
-                    address_of(RelocationTarget::Symbol(word.target)).wrapping_add(word.addend as usize);
+                    bindings.address(word.target).unwrap_or_default().wrapping_add(word.addend as usize);
                 write(datum_at(datum) + word.offset as usize, &address.to_le_bytes());
             }
         }
-        if !functions.is_empty() {
-            write(code_at, &code);
-            write(frame_table_at, &frame_table);
-            memory.publish(code_at, code.len()).map_err(memory_error)?;
-            // SAFETY: the tables describe this code, which lies above all earlier code in a range of our
-            // own, and the memory outlives the registrations.
-            unsafe {
-                unwind
-                    .register(&text, memory, code_at, unwind_at, &mut self.unwind_tables)
-                    .map_err(memory_error)?;
-                self.frame_tables.register(frame_table_at as *const u8);
-            }
-            // SAFETY: it has just been written, and never changes.
-            let unwind = unsafe { slice::from_raw_parts(unwind_at as *const u8, unwind_size) };
-            // After a failure, the tables stay behind for code that nothing leads to.
-            self.tools.announce(Batch { text: &text, code_at, unwind, unwind_at })?;
+        let batch = self.batches.get_mut(&id).expect("it was just made");
+        batch.members = data.len() + text.functions().len();
+        if text.functions().is_empty() {
+            return Ok(());
         }
+        write(code_at, &code);
+        write(frame_table_at, &frame_table);
+        memory.publish(code_at, code.len())?;
+
+        let instructions = |it: &Placed<'_>| function_at(it)..function_at(it) + it.code.code_size as usize;
+        batch.functions = text.functions().iter().map(|it| (instructions(it), Some(it.id))).collect();
+        self.lazy_calls.extend(&lazy_calls);
+        batch.lazy_calls = lazy_calls;
+        let has_guests = text.functions().iter().any(|it| it.code.frame_kind != FrameKind::Native);
+        let unwind_size = UnwindData::size(&unwind);
+        // SAFETY: the tables describe this code, in a range of our own, and never change. Freeing the batch withdraws
+        // them.
+        let unwind = unsafe {
+            unwind.register(&text, memory, code_at, unwind_at, &mut self.unwind_tables)?;
+            batch.frame_table = RegisteredTable::new(frame_table_at as *const u8, has_guests);
+            slice::from_raw_parts(unwind_at as *const u8, unwind_size)
+        };
+        batch.announcement = tools::announce(self.options, Code { text: &text, code_at, unwind, unwind_at })?;
         Ok(())
+    }
+
+    /// Checks that all that the batch uses exists, makes the entries that it needs in the global offset table, and
+    /// gives its direct calls of lazy functions.
+    fn resolve(
+        &mut self,
+        text: &Text<'_>,
+        code_at: usize,
+        data: &[Datum],
+        bindings: &mut Bindings,
+    ) -> Result<Vec<(Symbol, usize)>, Error> {
+        let (module, mut lazy_calls) = (text.module(), Vec::new());
+        for function in text.functions() {
+            // A definition that is not finalised could still be taken back.
+            for call in &function.code.inlined {
+                bindings.require(module, RelocationTarget::Symbol(call.callee.into()), function.id.into())?;
+            }
+            for relocation in &function.code.relocations {
+                bindings.require(module, relocation.target, function.id.into())?;
+                let binding = bindings.get(relocation.target);
+                if needs_entry(relocation.kind) && binding.entry.is_none() {
+                    bindings.change(relocation.target).entry =
+                        Some(self.add_entry(binding.address.unwrap_or_default())?);
+                }
+                // A lazy function's call of itself is its stub's.
+                if let RelocationTarget::Symbol(callee) = relocation.target
+                    && is_branch(relocation.kind)
+                    && module.declaration(callee).is_lazy
+                    && callee != function.id.into()
+                {
+                    lazy_calls.push((callee, code_at + (function.offset + relocation.offset) as usize));
+                }
+            }
+        }
+        for datum in data {
+            for word in &datum.image.relocations {
+                bindings.require(module, RelocationTarget::Symbol(word.target), datum.symbol)?;
+            }
+        }
+        Ok(lazy_calls)
     }
 
     /// Once code may end further above the base than a branch reaches, each branch gets room for a veneer.
@@ -209,21 +211,6 @@ impl Image {
                 code.relocations.iter().filter(|relocation| relocation.kind == RelocationKind::Branch26);
             if end < BRANCH26_REACH { 0 } else { branches.count() as u64 * VENEER_SIZE as u64 }
         })
-    }
-}
-
-fn reserve(capacity: Option<usize>, first: &[Request]) -> Result<CodeMemory, Error> {
-    if let Some(capacity) = capacity {
-        return CodeMemory::reserve(capacity).map_err(memory_error);
-    }
-    let needed: u64 = first.iter().map(|piece| piece.size).sum();
-    let mut capacity = DEFAULT_CAPACITY.max(2 * needed).min(CodeMemory::MAX_CAPACITY as u64);
-    // Where address space is limited, less will do.
-    loop {
-        match CodeMemory::reserve(capacity as usize) {
-            Err(_) if capacity / 2 > needed + (1 << 20) => capacity /= 2,
-            result => return result.map_err(memory_error),
-        }
     }
 }
 
@@ -251,32 +238,6 @@ fn lay_out_data(
     symbols.iter().filter_map(lay_out).collect()
 }
 
-/// Checks that all that the batch uses exists, and lists what needs a new entry in the global offset table.
-fn resolve(
-    module: &Module,
-    functions: &[(FuncId, CompiledFunction)],
-    data: &[Datum],
-    bindings: &mut Bindings,
-) -> Result<Vec<RelocationTarget>, Error> {
-    let mut entries = Vec::new();
-    for (id, code) in functions {
-        for relocation in &code.relocations {
-            bindings.require(module, relocation.target, (*id).into())?;
-            if needs_entry(relocation.kind) && bindings.get(relocation.target).entry.is_none() {
-                // It gets its address once there is memory.
-                bindings.change(relocation.target).entry = Some(0);
-                entries.push(relocation.target);
-            }
-        }
-    }
-    for datum in data {
-        for word in &datum.image.relocations {
-            bindings.require(module, RelocationTarget::Symbol(word.target), datum.symbol)?;
-        }
-    }
-    Ok(entries)
-}
-
 fn relocate(patcher: &mut Patcher<'_>, function: &Placed<'_>, bindings: &Bindings) -> Option<()> {
     let mut veneer = function.offset as usize + function.code.bytes.len();
     for relocation in &function.code.relocations {
@@ -284,6 +245,7 @@ fn relocate(patcher: &mut Patcher<'_>, function: &Placed<'_>, bindings: &Binding
         let target = match relocation.target {
             RelocationTarget::Got => patcher.got,
             _ if needs_entry(relocation.kind) => binding.entry? as u64,
+            _ if is_branch(relocation.kind) => binding.body.or(binding.address)? as u64,
             _ => binding.address? as u64,
         };
         let target = target.wrapping_add_signed(relocation.addend.into());

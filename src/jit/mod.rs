@@ -1,32 +1,46 @@
 //! Compiling into the running process.
 
 mod bindings;
+mod entry;
+mod free;
 mod guest;
+mod image;
+mod install;
 mod invoke;
+mod lazy;
 mod link;
 mod relocate;
+mod shared;
 mod tools;
 mod typed;
 mod unwind;
 
 use std::fmt;
+use std::sync::Weak;
 
+pub use shared::{JitGuard, SharedJit};
 pub use typed::{CFunction, CResult, CValue};
 
 use crate::compile::Compilers;
 use crate::guest::Config;
-use crate::ir::{self, CallConv, FuncId, Linkage, Module, Scalar, Signature, Symbol, TrapCode, Type};
+use crate::ir::{self, FuncId, Linkage, Module, Scalar, Signature, Symbol, TrapCode, Type};
 use crate::stack::Position;
-use crate::{Error, Location, Options, Target, Timings};
+use crate::{Error, Location, OptLevel, Options, Target, Timings};
 use bindings::Bindings;
-use invoke::{Cells, Trampolines};
-use link::Image;
+use free::Replaced;
+use image::Image;
+use install::Record;
+use invoke::Trampolines;
+use lazy::{Lazy, Stubs};
 
 /// A module that is compiled into the running process, a batch at a time.
 ///
 /// Declare and define through [`module_mut`](Jit::module_mut), [`finalize`](Jit::finalize), run, and go on
 /// defining. Each batch costs only what is new in it, and other threads may keep running earlier code.
 /// Dropping the JIT frees all its code and data, so nothing may be running them or call them afterwards.
+///
+/// An [open](Module::set_open) function can be defined again. A [`SharedJit`] can compile functions at their first
+/// call, and be changed by its own running code.
 ///
 /// ```
 /// use springtail::ir::{CallConv, Linkage, Module, Signature, Type};
@@ -59,6 +73,17 @@ pub struct Jit {
     module: Module,
     /// How many of the module's definitions are finalised.
     finalized: usize,
+    /// The builders that are not finalised.
+    builders: Vec<(FuncId, Lazy)>,
+    /// How many pending definitions and builders were there before the builder that is running. It leaves them alone.
+    floor: (usize, usize),
+    /// By symbol.
+    records: Vec<Record>,
+    replaced: Replaced,
+    /// The [`SharedJit`] that it is in.
+    home: Option<Weak<shared::Home>>,
+    stubs: Stubs,
+    level: OptLevel,
     compilers: Compilers,
     /// Dropped before the image, which holds the first contents of the thread-local data.
     bindings: Bindings,
@@ -96,11 +121,19 @@ impl Jit {
     }
 
     /// A JIT that uses only the instructions of `target`, which this process must be able to run.
-    pub fn for_target(module: Module, target: &Target, options: Options) -> Result<Jit, Error> {
+    pub fn for_target(mut module: Module, target: &Target, options: Options) -> Result<Jit, Error> {
         target.check_runs_here()?;
+        module.unsettle();
         Ok(Jit {
             module,
             finalized: 0,
+            builders: Vec::new(),
+            floor: (0, 0),
+            records: Vec::new(),
+            replaced: Replaced::default(),
+            home: None,
+            stubs: Stubs::default(),
+            level: options.level,
             compilers: Compilers::new(*target, Options { is_jit: true, ..options }),
             bindings: Bindings::default(),
             trampolines: Trampolines::default(),
@@ -135,47 +168,77 @@ impl Jit {
     /// Verifies, compiles and links all that was defined since the last time. Everything that it uses must
     /// be defined or imported by now.
     ///
+    /// Where that defines an open function again, calls that start after this returns run the new body. Those in
+    /// progress finish in the old, which stays until it is [reclaimed](Jit::reclaim) or [freed](Jit::free_replaced).
+    ///
     /// # Errors
     ///
     /// A failure finalises nothing, and leaves all earlier code as it was. After [`Error::Ir`], which
     /// cannot be mended, the new definitions are [discarded](Jit::discard_pending). After any other error
     /// they still wait: supply what is missing and try again, or discard them.
     pub fn finalize(&mut self) -> Result<(), Error> {
-        let result = self.link_pending();
-        match result {
-            Ok(()) => self.finalized = self.module.defined().len(),
-            Err(Error::Ir(_)) => self.discard_pending(),
-            Err(_) => {}
+        self.finalize_with(false)
+    }
+
+    fn finalize_with(&mut self, is_lazy: bool) -> Result<(), Error> {
+        let result = self.install_pending(is_lazy);
+        if let Err(Error::Ir(_)) = result {
+            self.discard_pending();
         }
         result
     }
 
-    fn link_pending(&mut self) -> Result<(), Error> {
-        self.follow_pinned_words()?;
-        let Jit { module, compilers, bindings, image, .. } = self;
-        let pending = module.defined().get(self.finalized..);
-        let pending = pending
-            .filter(|pending| pending.iter().all(|&symbol| bindings.address(symbol).is_none()))
-            .ok_or_else(|| ir::Error::new("finalised definitions were taken out of the JIT's module"))?;
-        if pending.is_empty() {
-            return Ok(());
+    fn install_pending(&mut self, is_lazy: bool) -> Result<(), Error> {
+        self.check_module()?;
+        let (mut eager, mut lazy) = (Vec::new(), Vec::new());
+        for &symbol in self.own_pending() {
+            if self.records.get(symbol.index()).is_some_and(|it| !it.accepts(self.module.declaration(symbol)))
+            {
+                return Err(ir::Error::new("it is already defined")
+                    .in_symbol(self.module.name(symbol))
+                    .into());
+            }
+            match self.module.as_function(symbol) {
+                Some((id, _)) if is_lazy => lazy.push((id, Lazy::Compile)),
+                _ => eager.push(symbol),
+            }
         }
-        let functions = compilers.compile(module, pending)?;
-        compilers.linking(|| image.link(module, pending, &functions, bindings))
+        let from_ir = lazy.len();
+        lazy.extend(self.take_builders());
+        if let Err(error) = self.install(&eager, &mut lazy, self.level) {
+            lazy.drain(from_ir..).for_each(|(id, builder)| self.queue(id, builder));
+            return Err(error);
+        }
+        self.module.settle(self.floor.0);
+        self.finalized = self.module.settled();
+        Ok(())
+    }
+
+    /// The definitions that [`Jit::finalize`] would take.
+    fn own_pending(&self) -> &[Symbol] {
+        self.module.pending().get(self.floor.0..).unwrap_or_default()
+    }
+
+    /// Fails if the module has been changed in a way that the code cannot follow.
+    fn check_module(&mut self) -> Result<(), Error> {
+        if self.module.settled() != self.finalized || self.module.symbols().len() < self.records.len() {
+            return Err(ir::Error::new("finalised definitions were taken out of the JIT's module").into());
+        }
+        self.follow_pinned_words()
     }
 
     /// Takes back the definitions that are not finalised. Their symbols stay declared, and can be defined
-    /// again.
+    /// again. An open function keeps the definition that it had.
     pub fn discard_pending(&mut self) {
-        self.module.truncate_definitions(self.finalized);
+        self.module.discard(self.floor.0);
+        self.take_builders();
     }
 
     /// The address of a function or datum that is finalised, or of an import that can be found. For a
     /// thread-local datum it is that of the running thread's copy.
     pub fn address(&self, symbol: impl Into<Symbol>) -> Option<*const u8> {
         let symbol = symbol.into();
-        self.module.symbols().get(symbol.index())?;
-        let declaration = self.module.declaration(symbol);
+        let declaration = self.module.contains(symbol).then(|| self.module.declaration(symbol))?;
         if declaration.is_thread_local {
             return self.bindings.thread_address(symbol, declaration).map(|address| address as *const u8);
         }
@@ -199,8 +262,8 @@ impl Jit {
         })
     }
 
-    /// The finalised `c` function called `name`, if `F` is its type. The pointer is good until the JIT is
-    /// dropped, on any thread.
+    /// The finalised `c` function called `name`, if `F` is its type. The pointer is good on any thread, until the
+    /// function is freed or the JIT dropped.
     pub fn function<F: CFunction>(&self, name: &str) -> Result<F, Error> {
         let id = self.module.lookup_function(name);
         let id = id.ok_or_else(|| Error::Lookup(format!("there is no function @{name}")))?;
@@ -217,37 +280,20 @@ impl Jit {
     /// A `guest` function runs as the first process of a new [`Scheduler`](crate::guest::Scheduler), or as a
     /// callback if this thread is running a process. Unless it returns, the result is [`Error::Ended`].
     ///
+    /// A shared JIT refuses this, and has [`SharedJit::invoke`].
+    ///
     /// # Safety
     ///
     /// Running the function with these arguments must be sound: its addresses good, its imports of the
     /// declared types. In native code a trap raises a signal, or on Windows an exception.
     pub unsafe fn invoke(&mut self, id: FuncId, args: &[Scalar]) -> Result<Vec<Scalar>, Error> {
-        let callee = self.function_address(id)?;
-        self.follow_pinned_words()?;
-        if self.module.declaration(id).linkage == Linkage::Import {
-            guest::check_import(&self.module, id.into(), callee, invoke::NAME)?;
+        if self.home.is_some() {
+            return Err(Error::Lookup(
+                "the JIT is shared, so use `SharedJit::invoke`, which releases the lock".into(),
+            ));
         }
-        let signature = self.module.function_signature(id);
-        if !args.iter().map(|arg| arg.ty()).eq(signature.params.iter().copied()) {
-            let given = list(&args.iter().map(|arg| arg.ty()).collect::<Vec<_>>());
-            let (name, actual) = (self.module.name(id), describe(signature));
-            return Err(Error::Lookup(format!("@{name} is `{actual}`, but the arguments are ({given})")));
-        }
-        if args.iter().any(|arg| arg.ty() == Type::StackPtr && arg.bits() != 0) {
-            let name = self.module.name(id);
-            return Err(Error::Lookup(format!("@{name} starts a stack, so a `stackptr` argument must be 0")));
-        }
-        let trampoline =
-            self.trampolines.get(&self.module, signature, &mut self.compilers, &mut self.image)?;
-        let mut cells = Cells::new(callee, args, &signature.results);
-        // SAFETY: the trampoline and the cells fit the signature, and the caller vouches for the callee.
-        unsafe {
-            match signature.conv {
-                CallConv::Guest => guest::run(trampoline, cells.address(), &self.module, &self.guest_config)?,
-                _ => invoke::call(trampoline, cells.address()),
-            }
-        }
-        Ok(cells.results(&signature.results))
+        // SAFETY: the caller vouches for the function.
+        unsafe { self.prepare_call(id, args)?.run() }
     }
 
     /// The trap of the instruction at `pc`, if this JIT has one there. It neither locks nor allocates, so

@@ -16,6 +16,16 @@ pub(super) fn needs_entry(kind: RelocationKind) -> bool {
     matches!(kind, GotRelative32 | GotOffset32 | GotAbsolute32 | GotPage21 | GotPageOffset12)
 }
 
+/// Whether the kind is that of a direct call or tail call.
+pub(super) fn is_branch(kind: RelocationKind) -> bool {
+    matches!(kind, RelocationKind::Branch32 | RelocationKind::Branch26)
+}
+
+/// A `b` or `bl` with another distance, if that is in reach.
+pub(super) fn branch26(instruction: u32, distance: i64) -> Option<u32> {
+    Some(instruction >> 26 << 26 | signed_field(distance >> 2, 26)?)
+}
+
 /// Code that is being relocated, before it is copied to where it runs.
 pub(super) struct Patcher<'a> {
     pub code: &'a mut [u8],

@@ -4,16 +4,15 @@ use springtail_objfile::Text;
 
 use crate::{Error, Options};
 
-/// What a JIT has been asked to tell, and what it must take back when it is dropped.
-#[derive(Debug)]
-pub(super) struct Tools {
-    options: Options,
+/// What gdb knows of a batch, until this is dropped.
+#[derive(Debug, Default)]
+pub(super) struct Announcement {
     #[cfg(all(feature = "gdb", target_os = "linux"))]
-    symbol_files: Vec<springtail_runtime::SymbolFile>,
+    _symbol_file: Option<springtail_runtime::SymbolFile>,
 }
 
-/// Where a batch lies.
-pub(super) struct Batch<'a> {
+/// Where a batch's code lies.
+pub(super) struct Code<'a> {
     pub text: &'a Text<'a>,
     pub code_at: usize,
     /// The unwind data, as it is in memory.
@@ -21,35 +20,32 @@ pub(super) struct Batch<'a> {
     pub unwind_at: usize,
 }
 
-impl Tools {
-    /// Fails if this build cannot do what the options ask.
-    pub fn new(options: Options) -> Result<Tools, Error> {
-        if (options.gdb || options.perf_map) && !cfg!(target_os = "linux") {
-            return Err(Error::Target("a JIT can tell gdb and perf about its code only on Linux".into()));
-        }
-        if options.gdb && !cfg!(feature = "gdb") {
-            return Err(Error::Target("`Options::gdb` needs the Cargo feature `gdb`".into()));
-        }
-        Ok(Tools {
-            options,
-            #[cfg(all(feature = "gdb", target_os = "linux"))]
-            symbol_files: Vec::new(),
-        })
+/// Fails if this build cannot do what the options ask.
+pub(super) fn check(options: Options) -> Result<(), Error> {
+    if (options.gdb || options.perf_map) && !cfg!(target_os = "linux") {
+        return Err(Error::Target("a JIT can tell gdb and perf about its code only on Linux".into()));
     }
+    if options.gdb && !cfg!(feature = "gdb") {
+        return Err(Error::Target("`Options::gdb` needs the Cargo feature `gdb`".into()));
+    }
+    Ok(())
+}
 
-    /// Announces code that is in place. After a failure, gdb knows nothing of it.
-    #[cfg_attr(not(all(feature = "gdb", target_os = "linux")), allow(unused_variables))]
-    pub fn announce(&mut self, Batch { text, code_at, unwind, unwind_at }: Batch<'_>) -> Result<(), Error> {
-        if self.options.perf_map {
-            append_to_perf_map(text, code_at)?;
-        }
-        #[cfg(all(feature = "gdb", target_os = "linux"))]
-        if self.options.gdb {
-            let file = text.symbol_file(code_at as u64, unwind, unwind_at as u64)?;
-            self.symbol_files.push(springtail_runtime::SymbolFile::register(file));
-        }
-        Ok(())
+/// Announces code that is in place. After a failure, gdb knows nothing of it.
+#[cfg_attr(not(all(feature = "gdb", target_os = "linux")), allow(unused_variables))]
+pub(super) fn announce(
+    options: Options,
+    Code { text, code_at, unwind, unwind_at }: Code<'_>,
+) -> Result<Announcement, Error> {
+    if options.perf_map {
+        append_to_perf_map(text, code_at)?;
     }
+    #[cfg(all(feature = "gdb", target_os = "linux"))]
+    if options.gdb {
+        let file = text.symbol_file(code_at as u64, unwind, unwind_at as u64)?;
+        return Ok(Announcement { _symbol_file: Some(springtail_runtime::SymbolFile::register(file)) });
+    }
+    Ok(Announcement::default())
 }
 
 /// The file is opened for each batch, so that a forked child writes its own, and takes whole lines in one

@@ -21,9 +21,8 @@ pub(super) trait UnwindData: Sized {
     ///
     /// # Safety
     ///
-    /// `text` must be what the data were made from. It must lie at `code_at`, above all earlier code of
-    /// `tables`, and `at` must be aligned to a word and have unused room. All of that is in `memory`, which
-    /// must outlive `tables`.
+    /// `text` must be what the data were made from. It must lie at `code_at`, and `at` must be aligned to a
+    /// word and have unused room. All of that is in `memory`, and must stay until `tables` withdraws it.
     unsafe fn register(
         self,
         text: &Text<'_>,
@@ -60,7 +59,7 @@ impl UnwindData for springtail_objfile::EhFrame {
         // SAFETY: the caller vouches for the places.
         unsafe {
             memory.write(at, &self.bytes);
-            tables.register(at as *const u8);
+            tables.register(code_at, at as *const u8);
         }
         Ok(())
     }
@@ -88,7 +87,7 @@ impl UnwindData for springtail_objfile::FunctionTable {
         // SAFETY: the caller vouches for the places.
         unsafe {
             memory.write(at, &self.linked(code_offset, offset));
-            tables.register(memory, at as *const u8, self.entries() as usize)
+            tables.register(memory, code_at, at as *const u8, self.entries() as usize)
         }
     }
 }

@@ -232,7 +232,7 @@ impl Simplifier<'_> {
         function.insts().len() <= if function.slots().is_empty() { MOST_AS_WRITTEN } else { MOST_WITH_SLOTS }
             && !(function.is_noinline()
                 || function.has_handlers()
-                || self.module.declaration(callee).is_replaceable())
+                || !self.module.declaration(callee).is_sealed())
             && !(signature.preserve_all || signature.noreturn || signature.c_types().is_some())
             && is_guest(signature.conv) == is_guest(self.signature.conv)
     }

@@ -176,7 +176,7 @@ impl Simplifier<'_> {
         let is_plain = !function.slots().iter().any(|slot| slot.has_roots());
         if may_loop
             && is_plain
-            && !self.module.declaration(self.id).is_replaceable()
+            && self.module.declaration(self.id).is_sealed()
             && body.order.iter().any(calls_itself)
         {
             let top = *self.top.insert(graph.add_labels(1));

@@ -194,6 +194,8 @@ pub struct CallSite {
     /// For a tail call: its stack arguments wait at [`CallSite::STAGING`] above the stack pointer, and the
     /// emitter moves them up. Otherwise they are in place, and end where this function's own do.
     pub is_staged: bool,
+    /// Whether a JIT will change the callee, so that one aligned store must be able to do that.
+    pub is_patched: bool,
 }
 
 impl CallSite {

@@ -261,6 +261,9 @@ impl Assembler<'_> {
                 self.code.unary(if is_marked { Size::Qword } else { Size::Dword }, indirect, callee);
             }
             (None, symbol) => {
+                if site.is_patched {
+                    self.code.prefix_patch(5);
+                }
                 self.code.push(direct);
                 self.code.relocate(
                     RelocationKind::Branch32,

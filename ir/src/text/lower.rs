@@ -106,7 +106,12 @@ impl Lowering<'_, '_, '_> {
         self.declared.insert(text.to_string(), *span);
         let symbol = match &item.kind {
             ItemKind::Function(signature, _) => {
-                self.module.declare_function(text, item.linkage, signature.clone()).map(Symbol::from)
+                self.module.declare_function(text, item.linkage, signature.clone()).and_then(|id| {
+                    if item.is_open {
+                        self.module.set_open(id)?;
+                    }
+                    Ok(id.into())
+                })
             }
             ItemKind::Data(..) if item.is_thread_local => {
                 self.module.declare_thread_local(text, item.linkage).map(Symbol::from)

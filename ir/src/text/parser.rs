@@ -15,11 +15,12 @@ use super::syntax::{Binding, BodyMarks, Item, ItemKind, Name, Piece, Settings};
 use crate::{CType, CallConv, ContextWord, Data, DataItem, Linkage, Narrow, Offset, Type};
 
 /// The words that can start an item.
-pub(super) const ITEM_WORDS: [&str; 14] = [
+pub(super) const ITEM_WORDS: [&str; 15] = [
     "import",
     "export",
     "hidden",
     "weak",
+    "open",
     "noinline",
     "nopoll",
     "writable",
@@ -361,9 +362,9 @@ impl<'s> Parser<'s, '_> {
     fn item(&mut self) -> Checked<Item<'s>> {
         let linkage = LINKAGES.iter().find(|entry| self.eat(entry.1)).map_or(Linkage::Local, |entry| entry.0);
         let is_defined = linkage != Linkage::Import;
-        let is_weak = self.eat("weak");
+        let (is_weak, is_open) = (self.eat("weak"), self.eat("open"));
         let marks = if is_defined { self.body_marks() } else { BodyMarks::default() };
-        let is_marked = marks != BodyMarks::default();
+        let is_marked = is_open || marks != BodyMarks::default();
         let is_thread_local = !is_marked && self.eat("thread_local");
         let writable = is_thread_local || is_defined && !is_marked && self.eat("writable");
         if !writable && self.eat("fn") {
@@ -371,7 +372,14 @@ impl<'s> Parser<'s, '_> {
             let name = self.name(Kind::Symbol, "a name such as `@main`")?;
             let (signature, params) = self.signature(conv)?;
             let body = if is_defined { self.body(params, marks)? } else { None };
-            Ok(Item { name, linkage, is_weak, is_thread_local, kind: ItemKind::Function(signature, body) })
+            Ok(Item {
+                name,
+                linkage,
+                is_weak,
+                is_open,
+                is_thread_local,
+                kind: ItemKind::Function(signature, body),
+            })
         } else if !is_marked && self.eat("data") {
             let name = self.name(Kind::Symbol, "a name such as `@table`")?;
             let mut data = Data { writable, ..Data::read_only([]) };
@@ -379,7 +387,7 @@ impl<'s> Parser<'s, '_> {
                 data.align = self.alignment(Data::MAX_ALIGN)?;
             }
             let pieces = if is_defined { self.pieces()? } else { Vec::new() };
-            Ok(Item { name, linkage, is_weak, is_thread_local, kind: ItemKind::Data(data, pieces) })
+            Ok(Item { name, linkage, is_weak, is_open, is_thread_local, kind: ItemKind::Data(data, pieces) })
         } else if self.kind() == Kind::Word && !ITEM_WORDS.contains(&self.text()) {
             Err(self.report.unknown(self.span(), "keyword", ITEM_WORDS.iter()))
         } else {

@@ -25,7 +25,7 @@ pub fn print(module: &Module) -> String {
     let (line, implied) = policy::print(module);
     out += &line;
     let mut last_had_body = false;
-    for id in module.symbols().iter().filter(|id| !implied.contains(id)) {
+    for id in module.symbols().iter().filter(|id| module.contains(*id) && !implied.contains(id)) {
         let declaration = module.declaration(id);
         let name = symbol(module, id);
         let item = match declaration.kind {
@@ -48,7 +48,8 @@ pub fn print(module: &Module) -> String {
         for (_, word) in LINKAGES.iter().filter(|entry| entry.0 == declaration.linkage) {
             out.extend([word, " "]);
         }
-        out.extend([if declaration.is_weak { "weak " } else { "" }, &item, "\n"]);
+        let mark = |is_set, word| if is_set { word } else { "" };
+        out.extend([mark(declaration.is_weak, "weak "), mark(declaration.is_open, "open "), &item, "\n"]);
     }
     out
 }

@@ -19,6 +19,7 @@ pub(super) struct Item<'s> {
     pub name: Name<'s>,
     pub linkage: Linkage,
     pub is_weak: bool,
+    pub is_open: bool,
     pub is_thread_local: bool,
     pub kind: ItemKind<'s>,
 }

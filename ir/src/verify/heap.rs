@@ -67,6 +67,7 @@ fn check_function(module: &Module, policy: &Policy, role: Role, id: FuncId, func
     }
     let obstacles = [
         (module.declaration(id).is_weak, "be weak"),
+        (module.declaration(id).is_open, "be open"),
         (function.is_noinline(), "be `noinline`"),
         (function.has_handlers(), "have a handler"),
         (function.slots().iter().any(|slot| slot.has_roots()), "have roots in a slot"),

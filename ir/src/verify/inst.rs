@@ -259,7 +259,7 @@ impl<'a> Checker<'a> {
 
     /// Checks a symbol whose address is taken in the way that suits a thread-local one, or any other.
     fn symbol(&self, symbol: crate::Symbol, as_thread_local: bool) -> Checked {
-        if symbol.index() >= self.module.symbols().len() {
+        if !self.module.contains(symbol) {
             refuse!("the symbol belongs to another module");
         }
         let declaration = self.module.declaration(symbol);

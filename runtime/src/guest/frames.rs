@@ -28,14 +28,14 @@ struct Entry {
 
 /// The safepoints that this thread has looked up lately.
 struct Cache {
-    /// Entries point into tables, so all are forgotten when a JIT is dropped.
-    dropped_jits: usize,
+    /// Entries point into tables, so all are forgotten when a JIT withdraws one.
+    withdrawals: usize,
     walks: u64,
     entries: Vec<Entry>,
 }
 
 thread_local! {
-    static CACHE: RefCell<Cache> = const { RefCell::new(Cache { dropped_jits: 0, walks: 0, entries: Vec::new() }) };
+    static CACHE: RefCell<Cache> = const { RefCell::new(Cache { withdrawals: 0, walks: 0, entries: Vec::new() }) };
 }
 
 /// A frame that is in a call.
@@ -86,9 +86,9 @@ impl Frames {
         let cached = CACHE.try_with(|cache| {
             let mut cache = cache.borrow_mut();
             if !std::mem::replace(has_checked_cache, true) {
-                let dropped_jits = tables::dropped_jits();
-                if cache.entries.is_empty() || cache.dropped_jits != dropped_jits {
-                    (cache.dropped_jits, cache.entries) = (dropped_jits, vec![Entry::default(); CACHE_SIZE]);
+                let withdrawals = tables::withdrawals();
+                if cache.entries.is_empty() || cache.withdrawals != withdrawals {
+                    (cache.withdrawals, cache.entries) = (withdrawals, vec![Entry::default(); CACHE_SIZE]);
                 }
                 cache.walks += 1;
             }

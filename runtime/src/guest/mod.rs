@@ -12,6 +12,7 @@ mod context;
 mod current;
 mod fiber;
 mod frames;
+mod held;
 mod interrupt;
 mod marks;
 mod outcome;

@@ -77,7 +77,7 @@ impl Outcome {
 }
 
 /// The descriptions of the built-in traps, by number.
-const TRAPS: [&str; 10] = [
+const TRAPS: [&str; 11] = [
     "unreachable code was reached",
     "integer divide by zero",
     "integer overflow",
@@ -88,6 +88,7 @@ const TRAPS: [&str; 10] = [
     "out of memory",
     "the process is pinned by a call from C",
     "no such process",
+    "the function could not be compiled",
 ];
 const FIRST_USER_TRAP: usize = 1 << 16;
 

@@ -114,12 +114,8 @@ impl Stopped {
         mut visit: impl FnMut(&mut usize),
     ) -> Visited {
         let (spacing, mut visited) = (self.spacing(), Visited::default());
-        for context in &self.threads {
-            // SAFETY: the thread is this one, or is outside and leaves its state alone. It cannot leave the world.
-            let state: &State = unsafe { &*context.state.get().cast() };
-            if state.process.borrow().is_some() {
-                visited += Visited { processes: 1, frames: state.visit_refs(scope, spacing, &mut visit) };
-            }
+        for state in self.running() {
+            visited += Visited { processes: 1, frames: state.visit_refs(scope, spacing, &mut visit) };
         }
         self.processes().for_each(scope, &mut |process| {
             if wants(process.name()) {
@@ -143,6 +139,13 @@ impl Stopped {
         let (spacing, mut visited) = (self.spacing(), Visited::default());
         self.processes().with(name, &mut |process| visited += process.visit_refs(scope, spacing, &mut visit));
         visited
+    }
+
+    /// The state of each thread that is running a process.
+    pub(super) fn running(&self) -> impl Iterator<Item = &State> {
+        // SAFETY: each thread is this one, or is outside and leaves its state alone. It cannot leave the world.
+        let states = self.threads.iter().map(|context| unsafe { &*context.state.get().cast::<State>() });
+        states.filter(|state| state.process.borrow().is_some())
     }
 
     fn spacing(&self) -> Spacing {

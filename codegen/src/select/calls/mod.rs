@@ -36,6 +36,10 @@ impl<'a, T: Select> Selector<'a, T> {
         self.module.callee_signature(callee).expect("the verifier has checked the callee")
     }
 
+    fn is_lazy(&self, callee: Callee) -> bool {
+        callee.function().is_some_and(|function| self.module.declaration(function).is_lazy)
+    }
+
     pub(super) fn slot_address(&mut self, slot: Slot) -> Value {
         self.make(Inst::new(Op::SlotAddress(slot), Some(Type::Word), []))
     }
@@ -116,6 +120,7 @@ impl<'a, T: Select> Selector<'a, T> {
             result: self.state.calls.results.first().map(|result| self.rep(result.value)),
             is_safepoint: !signature.nogc,
             is_blocking: signature.blocking,
+            is_patched: self.is_lazy(callee),
             ..plain_site(self.add_callee(callee, conv, address), conv, places)
         };
         self.add_arguments(Location::Outgoing);
@@ -217,6 +222,7 @@ impl<'a, T: Select> Selector<'a, T> {
         args.iter().for_each(|&arg| self.pass(&mut places, self.canonical(arg)));
         self.own.result_pointer.into_iter().for_each(|pointer| self.pass(&mut places, pointer));
         let mut site = plain_site(self.add_callee(callee, conv, address), conv, &places);
+        site.is_patched = self.is_lazy(callee);
         let (bytes, room) = (site.stack_bytes, self.state.selection.incoming_bytes);
         // Writing in place needs room, and places that are either the same or apart.
         site.is_staged =
@@ -247,5 +253,6 @@ fn plain_site(target: Option<SymbolRef>, conv: CallConv, arguments: &Places) -> 
         is_safepoint: false,
         is_blocking: false,
         is_staged: false,
+        is_patched: false,
     }
 }

@@ -3,6 +3,7 @@
 //! Rust links libgcc statically, and g++ as a DLL. Each copy has its own list of tables, so a C++ exception
 //! can pass only through code that the DLL knows.
 
+use std::collections::BTreeSet;
 use std::mem;
 
 use windows_sys::core::w;
@@ -17,18 +18,25 @@ type FindFunction = unsafe extern "C" fn(return_address: *const u8) -> *const u8
 pub struct LibgccDll {
     /// `__register_frame` and `__deregister_frame`, once they have been looked for.
     functions: Option<Option<[Register; 2]>>,
-    tables: Vec<usize>,
+    tables: BTreeSet<usize>,
 }
 
 impl LibgccDll {
     /// # Safety
     ///
-    /// The table must be well formed, and stay in place until `self` is dropped.
+    /// The table must be well formed, and stay in place until it is withdrawn.
     pub unsafe fn register(&mut self, table: *const u8) {
         if let Some([register, _]) = self.functions.get_or_insert_with(find_functions) {
             // SAFETY: the caller vouches for the table.
             unsafe { register(table) };
-            self.tables.push(table as usize);
+            self.tables.insert(table as usize);
+        }
+    }
+
+    pub fn withdraw(&mut self, table: usize) {
+        if let Some(Some([_, deregister])) = self.functions.filter(|_| self.tables.remove(&table)) {
+            // SAFETY: it is registered, and still in place.
+            unsafe { deregister(table as *const u8) };
         }
     }
 }
@@ -49,9 +57,8 @@ fn find_functions() -> Option<[Register; 2]> {
 
 impl Drop for LibgccDll {
     fn drop(&mut self) {
-        if let Some(Some([_, deregister])) = self.functions {
-            // SAFETY: each is registered, and still in place.
-            self.tables.iter().rev().for_each(|&table| unsafe { deregister(table as *const u8) });
+        while let Some(&table) = self.tables.last() {
+            self.withdraw(table);
         }
     }
 }

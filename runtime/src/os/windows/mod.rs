@@ -25,5 +25,12 @@ cfg_select! {
         #[derive(Debug, Default)]
         #[non_exhaustive]
         pub struct UnwindTables;
+
+        impl UnwindTables {
+            /// There is nothing to withdraw.
+            pub fn withdraw(&mut self, _code: usize) -> Result<(), crate::MemoryError> {
+                Ok(())
+            }
+        }
     }
 }
