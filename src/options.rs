@@ -40,6 +40,9 @@ pub struct Options {
     /// Verify each function again after every pass, to catch a fault of the compiler's. It is on by default
     /// if this crate is built with debug assertions.
     pub verify_passes: bool,
+    /// Prove of each function that every operand and every root is where the code looks for it, and fail
+    /// rather than give code where one is not. It has the same default.
+    pub check_allocation: bool,
     /// The bytes of address space that a [`Jit`](crate::Jit) reserves for all its code and data, up to
     /// 2 GiB. By default that is 1 GiB on a 64-bit host and 64 MiB on a 32-bit one, or twice what is first
     /// finalised if that is more.
@@ -68,6 +71,7 @@ impl Default for Options {
             annotate: false,
             few_registers: false,
             verify_passes: cfg!(debug_assertions),
+            check_allocation: cfg!(debug_assertions),
             jit_capacity: None,
             debug_info: false,
             gdb: false,
@@ -88,6 +92,7 @@ impl Options {
         options.annotate = self.annotate;
         options.few_registers = self.few_registers;
         options.verify_passes = self.verify_passes;
+        options.check_allocation = self.check_allocation;
         options.thread_access = match self.thread_model {
             _ if self.is_jit => ThreadAccess::Tables(springtail_runtime::thread_tables()),
             _ if system.is_windows() => ThreadAccess::ImageIndex,

@@ -8,6 +8,7 @@
 mod allocate;
 mod c_abi;
 mod cfg;
+mod check;
 mod emit;
 mod expand;
 mod frame;

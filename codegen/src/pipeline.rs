@@ -6,6 +6,7 @@ use springtail_ir::{CallConv, Error, Function, Verified};
 
 use crate::allocate::{self, Allocator};
 use crate::cfg::Cfg;
+use crate::check::check;
 use crate::emit::{self, Emitter};
 use crate::liveness::Liveness;
 use crate::origins::Source;
@@ -91,6 +92,12 @@ impl<T: Emit> Compile for Compiler<T> {
         };
         emitter.run(target, &context, out).map_err(refuse)?;
         end_of(Phase::Emit);
+
+        if options.check_allocation {
+            let checked = check(machine, &context, allocator, emitter.sites(), out);
+            checked.map_err(|error| error.in_symbol(module.name(input.id())))?;
+            end_of(Phase::Check);
+        }
         Ok(())
     }
 

@@ -44,6 +44,8 @@ pub struct Options {
     pub few_registers: bool,
     /// Verify the function again after each pass.
     pub verify_passes: bool,
+    /// Prove that the registers, slots and roots of each function are right.
+    pub check_allocation: bool,
     /// Make each `guard` that is sure to be the module's own a [`GuardSite`], rather than a test of its flag.
     pub patch_guards: bool,
     /// How to find thread-local data. It must suit the target's system.
@@ -68,23 +70,26 @@ pub enum Phase {
     Allocate,
     /// Encoding.
     Emit,
+    /// [`Options::check_allocation`].
+    Check,
 }
 
 /// The time spent in each phase.
 #[derive(Clone, Debug, Default)]
-pub struct Timings([Duration; 7]);
+pub struct Timings([Duration; 8]);
 
 impl Timings {
-    const NAMES: [&str; 7] = ["optimise", "legalise", "analyse", "select", "liveness", "allocate", "emit"];
+    const NAMES: [&str; 8] =
+        ["optimise", "legalise", "analyse", "select", "liveness", "allocate", "emit", "check"];
 
     /// Adds to the time of a phase.
     pub fn add(&mut self, phase: Phase, time: Duration) {
         self.0[phase as usize] += time;
     }
 
-    /// Each phase's name and time, in the pipeline's order.
+    /// Each phase's name and time, in the pipeline's order. The check is there only if it has run.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, Duration)> {
-        Self::NAMES.into_iter().zip(self.0)
+        Self::NAMES.into_iter().zip(self.0).filter(|&(name, time)| name != "check" || !time.is_zero())
     }
 }
 

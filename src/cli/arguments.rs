@@ -195,6 +195,9 @@ pub struct Compiling {
     /// Print the time of each phase on standard error
     #[arg(long)]
     timings: bool,
+    /// Have the compiler check each pass and each register allocation, to rule out a fault of its own
+    #[arg(long)]
+    self_check: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -215,6 +218,8 @@ impl Compiling {
         };
         options.threads = self.jobs;
         options.timings = self.timings;
+        options.verify_passes |= self.self_check;
+        options.check_allocation |= self.self_check;
         options
     }
 }

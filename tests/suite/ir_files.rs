@@ -54,11 +54,17 @@ pub fn parse(source: &str, name: &str) -> Module {
     text::parse(source, name).unwrap_or_else(|errors| panic!("{name}:{}", errors[0]))
 }
 
-#[track_caller]
-pub fn compile(module: Module, level: OptLevel, few_registers: bool) -> Jit {
+/// The options of one mode, with the compiler checking itself in a release build too.
+pub fn options(level: OptLevel, few_registers: bool) -> Options {
     let mut options = Options::default();
     (options.level, options.few_registers) = (level, few_registers);
-    let mut jit = Jit::new(module, options).unwrap();
+    (options.verify_passes, options.check_allocation) = (true, true);
+    options
+}
+
+#[track_caller]
+pub fn compile(module: Module, level: OptLevel, few_registers: bool) -> Jit {
+    let mut jit = Jit::new(module, options(level, few_registers)).unwrap();
     jit.finalize().unwrap();
     jit
 }

@@ -46,6 +46,11 @@ impl Allocator {
         }
     }
 
+    /// What the registers are meant to hold at a poll.
+    pub fn held_at_poll(&self, index: usize) -> impl Iterator<Item = (Reg, Value)> {
+        self.held[widen(&self.polls[index].held)].iter().map(|held| (held.reg, held.value))
+    }
+
     /// Lists each poll's roots, once it is known which values are stored at their definitions. A root in a
     /// register is listed in its slot too wherever later code may read it from there.
     pub(super) fn resolve_polls(&mut self, selection: &Selection) {

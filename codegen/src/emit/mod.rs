@@ -14,6 +14,7 @@ use springtail_abi::FrameKind;
 use springtail_ir::{Block, CallConv, Edge, Function, Module, Value};
 
 pub use code::{Code, Label, Spans};
+pub(crate) use safepoints::Site;
 pub use target::{CaseTest, Emit, GuestStep, Operands, Place, Source};
 
 use crate::allocate::{Action, Allocation, Origin};
@@ -22,7 +23,7 @@ use crate::origins;
 use crate::select::{Constant, NodeKind, Selected};
 use crate::{CompiledFunction, Relocation, SourceMark, TrapSite, UnwindStep};
 use layout::{Layout, Piece};
-use safepoints::{Safepoints, Site};
+use safepoints::Safepoints;
 
 /// The greatest size of a function's code.
 const MAX_CODE_BYTES: u64 = 1 << 30;
@@ -129,6 +130,11 @@ impl<S: Spans> Emitter<S> {
         };
         self.safepoints.write(&self.code, target.machine(), context, out);
         Ok(())
+    }
+
+    /// What each safepoint of the latest function is.
+    pub fn sites(&self) -> &[(Label, Site, Value)] {
+        &self.safepoints.sites
     }
 
     fn write_tables<Form>(&self, context: &Context<Form>, out: &mut CompiledFunction) {

@@ -10,7 +10,7 @@ use crate::{CompiledFunction, Frame, Machine, Safepoint};
 
 /// What kind of safepoint a return address is. The numbers index the call sites, the nodes and the polls.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Site {
+pub(crate) enum Site {
     Call(usize),
     /// The stack check of a `guest` function, before it has a frame. Its entry node has the parameters.
     Entry {

@@ -1,5 +1,6 @@
 //! Properties of generated programs. `docs/random-programs.md` tells how to run more of them.
 
+mod allocation;
 #[cfg_attr(unix, path = "fork.rs")]
 #[cfg_attr(windows, path = "thread.rs")]
 mod apart;
@@ -19,6 +20,8 @@ use springtail::ir::interp::Stop;
 use springtail::ir::{BinaryOp, Module, Op, WordSize, text};
 use springtail::{OptLevel, Options, Target};
 use springtail_testkit::programs::{Plan, Sandbox, reference};
+
+use crate::ir_files::options;
 
 /// The most failures that one run shrinks.
 const MOST_FAILURES: usize = 5;
@@ -80,8 +83,8 @@ type Way = (&'static str, Target, Options, Harassment);
 
 fn ways() -> Vec<Way> {
     let way = |name, target, level, few_registers, [moves_stacks, collects_at_polls]: [bool; 2]| {
-        let mut options = Options::default();
-        (options.level, options.few_registers, options.jit_capacity) = (level, few_registers, Some(16 << 20));
+        let mut options = options(level, few_registers);
+        options.jit_capacity = Some(16 << 20);
         (name, target, options, Harassment { moves_stacks, collects_at_polls })
     };
     vec![
@@ -140,24 +143,30 @@ fn compiled_guest_code_agrees_with_the_interpreter() {
     with_deep_stack(|| check("compiled", GUEST, seeds(30), &ways(), miscompilation));
 }
 
+/// The first way in which the compiler does not accept a program.
+fn refusal(module: &Module, ways: &[(Target, Options)]) -> Option<(usize, String)> {
+    ways.iter().enumerate().find_map(|(index, &(target, options))| {
+        let way = format!(
+            "for {target} at {:?}{}",
+            options.level,
+            if options.few_registers { " with few registers" } else { "" }
+        );
+        let write = std::panic::AssertUnwindSafe(|| springtail::write_object(module, &target, options));
+        match std::panic::catch_unwind(write) {
+            Ok(result) => result.err().map(|error| (index, format!("Refused: {way}, {error}"))),
+            Err(_) => Some((index, format!("Panicked: {way}"))),
+        }
+    })
+}
+
 /// Code for another processor cannot run here, but the compiler must accept every program.
 #[test]
 fn every_target_compiles_every_program() {
-    let mut targets: Vec<_> =
-        Target::all().into_iter().filter(|target| target.arch() != Target::host().arch()).collect();
-    let fault = |module: &Module, targets: &[Target]| {
-        targets.iter().enumerate().find_map(|(index, target)| {
-            let write =
-                std::panic::AssertUnwindSafe(|| springtail::write_object(module, target, Options::default()));
-            match std::panic::catch_unwind(write) {
-                Ok(result) => result.err().map(|error| (index, format!("Refused: for {target}, {error}"))),
-                Err(_) => Some((index, format!("Panicked: for {target}"))),
-            }
-        })
-    };
-    check("cross", NATIVE, seeds(8), &targets, fault);
-    targets.retain(|target| !(target.arch() == springtail::Arch::Arm64 && target.system().is_windows()));
-    [GUEST, HEAP].into_iter().for_each(|family| check("cross", family, seeds(4), &targets, fault));
+    let targets = Target::all().into_iter().filter(|target| target.arch() != Target::host().arch());
+    let mut ways: Vec<_> = targets.map(|target| (target, options(OptLevel::O0, false))).collect();
+    check("cross", NATIVE, seeds(8), &ways, refusal);
+    ways.retain(|(target, _)| !(target.arch() == springtail::Arch::Arm64 && target.system().is_windows()));
+    [GUEST, HEAP].into_iter().for_each(|family| check("cross", family, seeds(4), &ways, refusal));
 }
 
 #[test]
