@@ -37,7 +37,8 @@ fn wanted() -> BTreeSet<String> {
         wanted.insert(format!("{how} tailcall tail"));
     }
     wanted.extend((0..=20).map(|count| format!("tailcall of {count}")));
-    let others = "Size SymbolAddress SlotAddress ExitFrame TagBits Fence Jump Branch Trap cold irreducible";
+    let others =
+        "Size SymbolAddress SlotAddress ExitFrame TagBits Fence Jump Branch Guard Trap cold irreducible";
     wanted.extend(others.split(' ').map(String::from));
     wanted.extend(["many results".into(), "root slot".into()]);
     wanted.retain(|feature| !feature.contains("stackptr"));

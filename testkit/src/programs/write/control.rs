@@ -214,8 +214,8 @@ impl Writer<'_> {
                 let is_done = self.b.eq(has_fuel, zero);
                 self.b.branch(is_done, out.0, &out.1, back.0, &back.1);
             }
-            (_, [first, second]) if seed % 10 == 0 => {
-                let guard = self.guard(seed % 20 == 0);
+            (_, [first, second]) if seed.is_multiple_of(10) => {
+                let guard = self.guard(seed.is_multiple_of(20));
                 self.b.guard(guard, first.0, &first.1, second.0, &second.1);
             }
             _ => {
