@@ -8,6 +8,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
 
 use springtail_ir::{Block, Edge, Function, Groups, Module, Op, Run};
 
@@ -158,19 +159,27 @@ impl Cfg {
     /// Of the blocks whose forward predecessors are all placed, always takes the one written first.
     fn sort(&mut self, function: &Function) {
         self.order.clear();
-        self.ready.push(Reverse(Block::ENTRY));
-        while let Some(Reverse(block)) = self.ready.pop() {
+        // The first of those that the latest block has made ready, which seldom has to go through the heap.
+        let mut next = Some(Block::ENTRY);
+        while let Some(block) = next.take() {
             self.blocks[block.index()].rank = self.order.len() as u32;
             self.order.push(block);
-            for edge in function.successors(block).iter() {
-                let to = function.edge(edge).to;
-                if !self.descends(block, to) {
-                    self.blocks[to.index()].waiting -= 1;
-                    if self.blocks[to.index()].waiting == 0 {
-                        self.ready.push(Reverse(to));
-                    }
+            for edge in &function.edges()[function.successors(block).range()] {
+                let info = &mut self.blocks[edge.to.index()];
+                // The target of a retreating edge is placed already.
+                if info.waiting == 1 {
+                    self.ready.extend(next.map(|other| Reverse(other.max(edge.to))));
+                    next = Some(next.map_or(edge.to, |other| other.min(edge.to)));
                 }
+                info.waiting = info.waiting.saturating_sub(1);
             }
+            next = match (next, self.ready.peek_mut()) {
+                (Some(next), Some(mut first)) if first.0 < next => {
+                    Some(std::mem::replace(&mut first.0, next))
+                }
+                (None, first) => first.map(|first| PeekMut::pop(first).0),
+                _ => next,
+            };
         }
     }
 
@@ -266,31 +275,35 @@ impl Cfg {
             let frequency = (entering * trips).clamp(FREQUENCY_RANGE.0, FREQUENCY_RANGE.1);
             self.blocks[block.index()].frequency = frequency;
 
-            let edges = function.successors(block);
-            let total: f32 =
-                edges.iter().map(|edge| self.weight(function, block, function.edge(edge).to)).sum();
-            for edge in edges.iter() {
-                let to = function.edge(edge).to;
-                let probability = self.weight(function, block, to) / total;
-                self.probabilities[edge.index()] = probability;
-                if self.is_forward(block, to) {
-                    self.blocks[to.index()].frequency += frequency * probability;
+            let edges = function.successors(block).range();
+            let (probabilities, edges) = (&mut self.probabilities[edges.clone()], &function.edges()[edges]);
+            let (source, mut total) = (self.blocks[block.index()], 1.0);
+            if edges.len() > 1 {
+                for (probability, edge) in probabilities.iter_mut().zip(edges) {
+                    *probability = weight(function, &source, &self.blocks[edge.to.index()], edge.to);
+                }
+                total = probabilities.iter().sum();
+            }
+            for (probability, edge) in probabilities.iter_mut().zip(edges) {
+                *probability /= total;
+                let target = &mut self.blocks[edge.to.index()];
+                if source.rank < target.rank {
+                    target.frequency += frequency * *probability;
                 }
             }
         }
     }
+}
 
-    fn weight(&self, function: &Function, from: Block, to: Block) -> f32 {
-        let (source, target) = (self.block(from), self.block(to));
-        let enters_loop = target.repeats && self.is_forward(from, to);
-        if target.is_cold {
-            COLD_WEIGHT
-        } else if function.has_handlers() && function.is_handler(to) {
-            THROW_WEIGHT
-        } else if target.depth - u32::from(enters_loop) < source.depth {
-            1.0 / (LOOP_TRIPS - 1.0)
-        } else {
-            1.0
-        }
+fn weight(function: &Function, source: &BlockInfo, target: &BlockInfo, to: Block) -> f32 {
+    let enters_loop = target.repeats && source.rank < target.rank;
+    if target.is_cold {
+        COLD_WEIGHT
+    } else if function.has_handlers() && function.is_handler(to) {
+        THROW_WEIGHT
+    } else if target.depth - u32::from(enters_loop) < source.depth {
+        1.0 / (LOOP_TRIPS - 1.0)
+    } else {
+        1.0
     }
 }

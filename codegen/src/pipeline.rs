@@ -68,7 +68,7 @@ impl<T: Emit> Compile for Compiler<T> {
         end_of(Phase::Analyse);
 
         selected.patches_guards = options.patch_guards;
-        Selector::run(&*target, module, function, signature, cfg, selected);
+        Selector::run(&*target, module, function, signature, cfg, options.level, selected);
         end_of(Phase::Select);
 
         liveness.compute(function, cfg, &mut selected.selection);

@@ -303,15 +303,23 @@ fn encode(code: &mut Code<Span>, size: Size, opcode: Opcode, field: Field, rm: &
     };
     let rm_needs_rex = (is_byte || opcode.reads_byte) && matches!(rm, Rm::Reg(reg) if reg.number() >= 4);
     let rex = u8::from(size == Size::Qword) << 3 | (field >> 3) << 2 | rm.extensions();
-    let head = Bytes::default()
-        .add(0x66, size == Size::Word)
-        .add(opcode.prefix, opcode.prefix != 0)
-        .add(0x40 | rex, (rex != 0) | field_needs_rex | rm_needs_rex)
-        .add(0x0f, opcode.map != Map::Plain)
-        .add(if opcode.map == Map::Escape0F38 { 0x38 } else { 0x3a }, opcode.map as u8 > Map::Escape0F as u8)
-        .add(opcode.byte & !u8::from(is_byte), true);
-    modrm(code, head, field, rm, immediate.1);
-    code.push_some(immediate.0 as u64, immediate.1.into());
+    let has_rex = (rex != 0) | field_needs_rex | rm_needs_rex;
+    // Most instructions have no prefix but REX, and no escape.
+    let head = if (size != Size::Word) & (opcode.prefix == 0) & (opcode.map == Map::Plain) {
+        Bytes::default().add(0x40 | rex, has_rex)
+    } else {
+        let is_long = opcode.map as u8 > Map::Escape0F as u8;
+        Bytes::default()
+            .add(0x66, size == Size::Word)
+            .add(opcode.prefix, opcode.prefix != 0)
+            .add(0x40 | rex, has_rex)
+            .add(0x0f, opcode.map != Map::Plain)
+            .add(if opcode.map == Map::Escape0F38 { 0x38 } else { 0x3a }, is_long)
+    };
+    modrm(code, head.add(opcode.byte & !u8::from(is_byte), true), field, rm, immediate.1);
+    if immediate.1 > 0 {
+        code.push_some(immediate.0 as u64, immediate.1.into());
+    }
 }
 
 /// Appends `head`, the ModRM byte and what it calls for. `after` bytes of the instruction are yet to come.

@@ -224,13 +224,14 @@ fn a_listing_shows_the_ir_roots_traps_symbols_and_unwinding_on_every_target() {
     }
 }
 
-/// Ten values, one after another, are each carried across many blocks to a single use.
-fn far_carried_values(loops_back: bool) -> String {
-    let mut source = String::from("writable data @p = zero 8\nfn tail @f() {\n jump b0_0\n");
+/// Ten values, one after another, are each carried across many blocks and a call to a single use.
+fn far_carried_values(parameter: &str, loops_back: bool) -> String {
+    let mut source =
+        format!("writable data @p = zero 8\nimport fn c @g()\nfn tail @f({parameter}) {{\n jump b0_0\n");
     for value in 0..10 {
-        source += &format!("b{value}_0:\n %v{value}: i64 = load [@p]\n jump b{value}_1\n");
+        source += &format!("b{value}_0:\n %v{value}: f64 = load [@p]\n jump b{value}_1\n");
         source.extend((1..40).map(|block| format!("b{value}_{block}:\n jump b{value}_{}\n", block + 1)));
-        source += &format!("b{value}_40:\n store [@p], %v{value}\n jump b{}_0\n", value + 1);
+        source += &format!("b{value}_40:\n call @g()\n store [@p], %v{value}\n jump b{}_0\n", value + 1);
     }
     let end =
         if loops_back { "%again: i32 = load [@p]\n br %again, b8_20, done\ndone:\n ret" } else { "ret" };
@@ -239,8 +240,11 @@ fn far_carried_values(loops_back: bool) -> String {
 
 #[test]
 fn far_carried_values_share_a_slot_unless_a_loop_keeps_one_alive() {
-    for (loops_back, slots) in [(false, 1), (true, 2)] {
-        let compiled = compile(&far_carried_values(loops_back));
+    // A `ref` makes liveness exact.
+    for (parameter, loops_back, slots) in
+        [("", false, 1), ("", true, 2), ("%r: ref", false, 1), ("%r: ref", true, 2)]
+    {
+        let compiled = compile(&far_carried_values(parameter, loops_back));
         let in_frame =
             compiled.instructions.iter().filter(|instruction| instruction.memory_base() == Register::RBP);
         let offsets: std::collections::BTreeSet<u64> =

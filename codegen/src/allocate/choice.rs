@@ -23,6 +23,7 @@ pub(super) struct Taste {
 }
 
 impl Walk<'_> {
+    #[inline]
     pub(super) fn taste(&self, value: Value) -> Taste {
         let info = self.selection.value(value);
         if info.is_constant {

@@ -21,7 +21,8 @@ impl Walk<'_> {
     /// The registers hold what the target expects.
     fn join(&mut self, edge: Edge) {
         let exit = widen(&self.state.boundaries[self.function.edge(edge).from.index()][1]);
-        let (params, live_in) = (self.function.params(self.block).range(), self.liveness.live_in(self.block));
+        let params = self.function.params(self.block).range();
+        let entrance = self.liveness.entrance(self.selection, self.block);
         let first_move = self.state.moves.len();
         let mut lacking = self.state.registers.occupied();
 
@@ -40,7 +41,7 @@ impl Walk<'_> {
             // store can come before the moves, since no two values that are live here share a slot.
             let is_expected_in_slot = || match expected {
                 Some(to) => !self.state.registers.get(to).is_dirty,
-                None => live_in.binary_search_by_key(&held.value, |live| live.value).is_ok(),
+                None => entrance.outlook(held.value).is_some(),
             };
             if held.is_dirty && is_expected_in_slot() {
                 self.propose_spill(held.value, held.reg);
@@ -63,7 +64,10 @@ impl Walk<'_> {
             }
         }
         for reg in lacking.iter() {
-            state.moves.push(Move::from_home(state.registers.get(reg).value, Location::Reg(reg)));
+            // Coarse liveness may want a value that this path never defined, and so never stored.
+            let value = state.registers.get(reg).value;
+            state.spills[value.index()].has_slot = true;
+            state.moves.push(Move::from_home(value, Location::Reg(reg)));
         }
         self.finish_parallel(first_move);
     }

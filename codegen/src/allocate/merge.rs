@@ -3,6 +3,7 @@
 //! A block with one predecessor carries on from it. At a merge, the predecessors vote, and a value keeps a
 //! register if it is likelier to be used than to need a load on the way in. At a loop's header the
 //! registers go to what the loop uses, and the preserved ones to what it uses most across its calls.
+//! With coarse liveness only headers hold a vote, and any other merge follows its likeliest predecessor.
 
 use springtail_ir::{Block, Value};
 
@@ -20,6 +21,8 @@ const FEW_CALLS: f32 = 0.05;
 const ELBOW_ROOM: usize = 2;
 /// A value that a loop uses with less than this chance is not loaded before it.
 const WORTH_PRELOADING: f32 = 0.05;
+/// An edge that is taken less often than this, beside the likeliest, has no say in a merge without a vote.
+const RARE_ENTRY: f32 = 0.1;
 
 /// A live value or parameter of the block.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +40,12 @@ struct Candidate {
 }
 
 impl Candidate {
+    #[inline]
+    fn new(live: LiveIn, is_param: bool) -> Candidate {
+        let (allowed, is_dirty) = (RegSet::EMPTY, is_param);
+        Candidate { live, is_param, present: 0.0, is_dirty, reg: None, lead: 0.0, allowed }
+    }
+
     fn vote(&mut self, held: Held, weight: f32) {
         self.present += weight;
         self.is_dirty |= held.is_dirty;
@@ -53,7 +62,7 @@ impl Candidate {
 #[derive(Debug, Default)]
 pub(super) struct Scratch {
     candidates: Vec<Candidate>,
-    /// Where each value is among the candidates or, until it is one, among the live values. Other entries are stale.
+    /// Where each value is among the candidates. Other entries are stale.
     places: Vec<u32>,
 }
 
@@ -65,22 +74,7 @@ impl Scratch {
     #[inline]
     fn add(&mut self, live: LiveIn, is_param: bool) -> &mut Candidate {
         self.places[live.value.index()] = self.candidates.len() as u32;
-        let (allowed, is_dirty) = (RegSet::EMPTY, is_param);
-        self.candidates.push_mut(Candidate {
-            live,
-            is_param,
-            present: 0.0,
-            is_dirty,
-            reg: None,
-            lead: 0.0,
-            allowed,
-        })
-    }
-
-    /// The entry of a live value that is not a candidate yet.
-    #[inline]
-    fn live_in<'l>(&self, live_in: &'l [LiveIn], value: Value) -> Option<&'l LiveIn> {
-        live_in.get(self.places[value.index()] as usize).filter(|live| live.value == value)
+        self.candidates.push_mut(Candidate::new(live, is_param))
     }
 
     #[inline]
@@ -106,8 +100,12 @@ impl Walk<'_> {
         }
         if is_merge {
             self.state.merges.push(block);
-            self.state.registers.release_all();
-            self.merge();
+            if self.selection.needs_exact_liveness || self.cfg.block(block).repeats {
+                self.state.registers.release_all();
+                self.merge();
+            } else {
+                self.follow_likeliest(previous);
+            }
         } else if self.function.is_handler(block) {
             self.enter_handler();
         } else if let [source] = *self.cfg.sources(block) {
@@ -119,15 +117,59 @@ impl Walk<'_> {
     }
 
     fn carry_on(&mut self) {
-        let registers = &mut self.state.registers;
-        let mut dead = registers.occupied();
-        for live in self.liveness.live_in(self.block) {
-            if let Some(reg) = registers.of(live.value) {
-                registers.set_next(reg, live.outlook.next);
-                dead -= reg;
+        let (registers, entrance) =
+            (&mut self.state.registers, self.liveness.entrance(self.selection, self.block));
+        for reg in registers.occupied().iter() {
+            match entrance.outlook(registers.get(reg).value) {
+                Some(outlook) => registers.set_next(reg, outlook.next),
+                None => _ = registers.release(reg),
             }
         }
-        dead.iter().for_each(|reg| _ = registers.release(reg));
+    }
+
+    /// Stands in for a vote where liveness is too coarse to be worth one. The block carries on from its
+    /// likeliest predecessor, without the values that some other one would have to load.
+    fn follow_likeliest(&mut self, previous: Block) {
+        let (block, function, cfg) = (self.block, self.function, self.cfg);
+        let entries = cfg.predecessors(block).iter().zip(cfg.sources(block));
+        let entries = entries
+            .map(|(&edge, &source)| (edge, source, cfg.block(source).frequency * cfg.probability(edge)));
+        let entries = entries.filter(|entry| cfg.is_forward(entry.1, block));
+        let Some((edge, source, frequency)) = entries.clone().max_by_key(|entry| entry.2.to_bits()) else {
+            return;
+        };
+        if source != previous {
+            self.recall(self.state.boundaries[source.index()][1].clone());
+        }
+        let state = &mut *self.state;
+        for &(param, arg) in self.selection.bindings(edge) {
+            state.favourites[param.index()] = state.registers.of(arg).or(state.favourites[param.index()]);
+        }
+        let mut common = state.registers.occupied();
+        for (_, other, _) in entries.filter(|entry| entry.0 != edge && entry.2 > RARE_ENTRY * frequency) {
+            let exit = &state.held[widen(&state.boundaries[other.index()][1])];
+            common = common & exit.iter().fold(RegSet::EMPTY, |set, held| set | state.registers.share(*held));
+        }
+        (state.registers.occupied() - common).iter().for_each(|reg| _ = state.registers.release(reg));
+        self.carry_on();
+
+        // Those whose arguments' registers are free choose first.
+        for is_last_turn in [false, true] {
+            for live in self.liveness.params(function, block) {
+                let (value, registers) = (live.value, &self.state.registers);
+                let free =
+                    (self.pool & self.selection.value(value).rep.class().registers()) - registers.occupied();
+                let reg = match is_last_turn {
+                    false => self.state.favourites[value.index()].filter(|&reg| free.contains(reg)),
+                    true if registers.of(value).is_some() => continue,
+                    true => self.best_free(free, self.taste(value), RegSet::EMPTY),
+                };
+                match reg {
+                    Some(reg) => self.seat_in(&Candidate::new(live, true), reg),
+                    None => self.state.spills[value.index()].has_slot |= is_last_turn,
+                }
+            }
+        }
     }
 
     fn merge(&mut self) {
@@ -162,9 +204,9 @@ impl Walk<'_> {
 
     fn take_votes(&mut self, scratch: &mut Scratch) {
         let (block, function, cfg) = (self.block, self.function, self.cfg);
-        let live_in = self.liveness.live_in(block);
+        let (live_in, entrance) =
+            (self.liveness.live_in(block), self.liveness.entrance(self.selection, block));
         scratch.candidates.clear();
-        live_in.iter().zip(0..).for_each(|(live, place)| scratch.places[live.value.index()] = place);
         self.liveness.params(function, block).for_each(|param| _ = scratch.add(param, true));
         if cfg.block(block).repeats {
             live_in.iter().filter(|live| live.is_used_in_loop).for_each(|&live| _ = scratch.add(live, false));
@@ -179,7 +221,8 @@ impl Walk<'_> {
             for &held in exit {
                 if let Some(candidate) = scratch.find(held.value) {
                     candidate.vote(held, weight);
-                } else if let Some(&live) = scratch.live_in(live_in, held.value) {
+                } else if let Some(&outlook) = entrance.outlook(held.value) {
+                    let live = LiveIn { value: held.value, outlook, is_used_in_loop: false };
                     scratch.add(live, false).vote(held, weight);
                 }
             }
@@ -275,6 +318,7 @@ impl Walk<'_> {
         }
     }
 
+    #[inline]
     fn seat_in(&mut self, candidate: &Candidate, reg: Reg) {
         let LiveIn { value, outlook, .. } = candidate.live;
         self.state.registers.assign(Held { reg, value, is_dirty: candidate.is_dirty }, outlook.next);

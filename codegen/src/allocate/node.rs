@@ -68,6 +68,21 @@ impl Walk<'_> {
         for reg in (clobbers & self.state.registers.occupied()).iter() {
             self.displace(reg, demand.inputs | reserved);
         }
+        if demand.outputs == 0 {
+            return self.state.steps.push(Step::Node(node as u32));
+        }
+        let first = self.selection.operands[operands.start];
+        if (demand.outputs == 1) & (first.role == Role::Def) {
+            let reg = self.take(
+                first.allowed - demand.intact,
+                demand.inputs | reserved,
+                self.taste(first.value),
+                tied,
+            );
+            self.selection.operands[operands.start].location = Location::Reg(reg);
+            self.state.steps.push(Step::Node(node as u32));
+            return self.define(Operand { location: Location::Reg(reg), ..first });
+        }
         // Any moves that make room for the outputs come before the node, so they keep clear of the inputs,
         // dead or not.
         let mut outputs = RegSet::EMPTY;
@@ -83,7 +98,8 @@ impl Walk<'_> {
             outputs |= reg;
         }
         self.state.steps.push(Step::Node(node as u32));
-        positions(demand.outputs).for_each(|position| self.define(operands.start + position));
+        positions(demand.outputs)
+            .for_each(|position| self.define(self.selection.operands[operands.start + position]));
     }
 
     /// Places the inputs that are in acceptable registers already, and notes their next uses.
@@ -174,8 +190,8 @@ impl Walk<'_> {
 
     /// Brings the value of a result to life, once its node's step is recorded.
     #[inline(always)]
-    fn define(&mut self, operand: usize) {
-        let Operand { value, role, next, location, .. } = self.selection.operands[operand];
+    fn define(&mut self, operand: Operand) {
+        let Operand { value, role, next, location, .. } = operand;
         if role != Role::Def || next == NextUse::NEVER {
             return;
         }
@@ -210,7 +226,7 @@ impl Walk<'_> {
         }
         self.finish_parallel(first_move);
         self.state.steps.push(Step::Node(node as u32));
-        operands.for_each(|operand| self.define(operand));
+        operands.for_each(|operand| self.define(self.selection.operands[operand]));
 
         // Results and parameters that will meet calls move now, once, and not on each path to a call.
         let first_move = self.state.moves.len();

@@ -38,6 +38,13 @@ impl Scratch {
     /// Appends the moves that were added to `actions`, in a safe order.
     pub fn flush(&mut self, float_scratch: Reg, frame: &mut FrameBuilder, actions: &mut Vec<Action>) {
         let moves = &mut self.moves;
+        if moves.len() < 2 {
+            return actions.extend(moves.pop().map(|Pending { rep, from, to, .. }| Action::Move {
+                rep,
+                from,
+                to,
+            }));
+        }
         moves.sort_unstable_by_key(|pending| pending.to);
         for index in 0..moves.len() {
             if let Origin::Place(from) = moves[index].from

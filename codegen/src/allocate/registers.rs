@@ -59,6 +59,14 @@ impl Registers {
         self.by_value[value.index()]
     }
 
+    /// The register, if any, that holds what another state does, which makes it dirty if it is so there.
+    #[inline]
+    pub fn share(&mut self, other: Held) -> RegSet {
+        let reg = self.of(other.value).map_or(RegSet::EMPTY, RegSet::from);
+        self.dirty |= reg.when(other.is_dirty);
+        reg
+    }
+
     /// A move of `value` from where it is now.
     #[inline]
     pub(super) fn move_of(&self, value: Value, to: Location) -> Move {

@@ -54,13 +54,13 @@ pub struct Allocation {
     pub frame: Frame,
     /// The offset from the frame pointer of each value's slot, if it has one.
     pub homes: Vec<Option<i32>>,
-    actions: Vec<Action>,
+    pub(crate) actions: Vec<Action>,
     block_actions: Vec<Range<u32>>,
     edge_actions: Vec<Range<u32>>,
     /// The slots of the live roots at each call and each poll, as parts of `root_slots`.
-    call_roots: Vec<Range<u32>>,
-    pub(super) polls: Vec<(Range<u32>, GuestState)>,
-    pub(super) root_slots: Vec<Root>,
+    pub(crate) call_roots: Vec<Range<u32>>,
+    pub(crate) polls: Vec<(Range<u32>, GuestState)>,
+    pub(crate) root_slots: Vec<Root>,
 }
 
 impl Allocation {
@@ -147,8 +147,10 @@ impl Resolver<'_> {
         let actions = self.resolve_steps(self.state.block_steps[block.index()].clone());
         self.state.allocation.block_actions[block.index()] = actions;
         for edge in self.context.function.successors(block).iter() {
-            let actions = self.resolve_steps(self.state.edge_steps[edge.index()].clone());
-            self.state.allocation.edge_actions[edge.index()] = actions;
+            let steps = self.state.edge_steps[edge.index()].clone();
+            if !steps.is_empty() {
+                self.state.allocation.edge_actions[edge.index()] = self.resolve_steps(steps);
+            }
         }
     }
 

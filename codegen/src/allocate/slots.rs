@@ -1,7 +1,7 @@
 //! Gives slots to the values that are ever in memory.
 //!
 //! A parameter that arrives in its slot shares it with its arguments wherever their lives do not overlap,
-//! so that an edge need not copy from memory to memory. That takes their exact ranges. Each such family
+//! so that an edge need not copy from memory to memory. That takes their ranges. Each such family
 //! then gets a slot that is free from its first position to its last.
 //!
 //! Node `n` reads at position `2n` and writes at `2n + 1`. A range leaves out its end.
@@ -58,18 +58,31 @@ impl Slots {
         pairs: &[(Value, Value)],
         frame: &mut FrameBuilder,
     ) {
+        let lives = context.liveness.lives();
         self.families.clear();
         refill(&mut self.numbers, spills.len(), None);
         for (index, _) in spills.iter().enumerate().filter(|(_, spills)| spills.has_slot) {
             let (head, bytes) = (self.families.len() as u32, selection.values[index].rep.bytes());
             self.numbers[index] = Some(head);
-            self.families.push(Family { head, start: 0, end: 0, bytes, offset: None, latest: 0, planted: 0 });
+            let (start, end) = lives.map_or((0, 0), |lives| (lives[index].start, lives[index].end));
+            self.families.push(Family { head, start, end, bytes, offset: None, latest: start, planted: 0 });
         }
         if self.families.is_empty() {
             return;
         }
-        self.find_ranges(context, selection, frame);
+        for operand in &selection.operands[selection.operands_of(0)] {
+            if let Location::Incoming(offset) = operand.location
+                && let Some(family) = self.numbers[operand.value.index()]
+            {
+                self.families[family as usize].offset = Some(frame.incoming(offset));
+            }
+        }
+        self.ranges.clear();
+        if lives.is_none() {
+            self.find_ranges(context, selection);
+        }
         if !pairs.is_empty() {
+            self.ranges.extend(self.families.iter().map(|family| (family.head, (family.latest, family.end))));
             let ranges = self.ranges.iter().map(|&(family, range)| (family as usize, range));
             self.ranges_by_family.fill(self.families.len(), ranges);
             self.tree.clear();
@@ -89,8 +102,7 @@ impl Slots {
     }
 
     /// A value that is live in a block is taken to last until its end, unless a last use says otherwise.
-    fn find_ranges(&mut self, context: Context, selection: &Selection, frame: &FrameBuilder) {
-        self.ranges.clear();
+    fn find_ranges(&mut self, context: Context, selection: &Selection) {
         for &block in &context.cfg.order {
             let nodes = selection.nodes_of(block);
             let (start, end) = (2 * nodes.start as u32, 2 * nodes.end as u32);
@@ -104,9 +116,6 @@ impl Slots {
                     let Some(&Some(family)) = self.numbers.get(operand.value.index()) else { continue };
                     if operand.role == Role::Def {
                         self.cover(operand.value, position, end);
-                        if let Location::Incoming(offset) = operand.location {
-                            self.families[family as usize].offset = Some(frame.incoming(offset));
-                        }
                     } else if operand.next == NextUse::NEVER {
                         self.families[family as usize].end = position;
                     }
@@ -116,7 +125,6 @@ impl Slots {
         if !context.liveness.residents().is_empty() {
             self.extend_residents(context, selection);
         }
-        self.ranges.extend(self.families.iter().map(|family| (family.head, (family.latest, family.end))));
     }
 
     /// A resident is live only in blocks that its definition dominates, which come after it, and that can

@@ -53,9 +53,9 @@ impl Operands<'_> {
     /// The next operand, which is in a register.
     #[inline]
     pub fn reg(&mut self) -> Reg {
-        match self.place() {
-            Place::Reg(reg) => reg,
-            place => unreachable!("an operand that needs a register is in {place:?}"),
+        match self.operands.next() {
+            Some(&Operand { location: Location::Reg(reg), .. }) => reg,
+            _ => unreachable!("a form takes a register that it was not given"),
         }
     }
 }

@@ -1,39 +1,30 @@
 //! Liveness, and the forecasts that steer the allocator.
 //!
-//! Needs a selection. Guarantees live-in sets that are exact but for residents (below), and marks each
-//! operand with its value's next use, or as its last.
+//! Needs a selection. Guarantees that a value which may still be read counts as live, and marks each operand
+//! with its value's next use, or as its last.
 //!
 //! Within a block the next use is a position. Beyond it, the distance to the nearest use would mislead: in
 //! an interpreter's loop, some case of the switch is about to use every value. So a value's [`Outlook`] is
-//! instead the chance that it is used soon, averaged over the edges. It is only a forecast, so one
-//! backward pass, with a guess for each retreating edge, stands in for a fixed point.
+//! instead the chance that it is used soon.
 //!
-//! Most of the live sets of a large function would be values that are carried far and seldom used, and that
-//! would be in memory anyway. Such a *resident* is left out of them: it is stored where it is defined, and
-//! each block that uses it loads it afresh. A `ref` is never one, since roots must be exact.
+//! There are two ways to find this out. `exact.rs` follows the edges. `coarse.rs` takes a fraction of the time
+//! and keeps some dead values alive, so it serves only `-O0`, and only where nothing depends on the difference.
+//!
+//! Values that are carried far and seldom used would be in memory anyway. Such a *resident* is live into no
+//! block: it is stored where it is defined, and each block that uses it loads it afresh. A `ref` is never one,
+//! since roots must be exact.
 
+mod coarse;
+mod exact;
 mod sets;
 
 use std::ops::Range;
 
-use springtail_ir::{Block, Function, Groups, Value};
+use springtail_ir::{Block, Function, Value};
 
-use crate::cfg::{BlockInfo, Cfg};
-use crate::select::{NextUse, NodeKind, Role, Selection, ValueInfo, widen};
+use crate::cfg::Cfg;
+use crate::select::{NextUse, Selection, widen};
 use crate::{Reg, refill};
-
-/// The number of nodes over which the worth of a use falls to half.
-const HORIZON: f32 = 100.0;
-/// The chance assumed, at a retreating edge, for what the loop uses.
-const GUESS: f32 = 0.5;
-/// A value is resident if it lives across more than this many blocks for each use, and as many again.
-const BLOCKS_PER_USE: usize = 6;
-/// A loop of up to this many blocks is small.
-const SMALL_LOOP: usize = 24;
-/// How many loops around a use are looked at to judge that.
-const LOOPS_SEEN: usize = 4;
-/// Keeps chances clear of the slow denormal range.
-const LEAST_CHANCE: f32 = 1e-15;
 
 /// What lies ahead of a value at the start of a block.
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +61,10 @@ pub struct Forecast {
     pub is_resident: bool,
 }
 
+impl Forecast {
+    const NONE: Forecast = Forecast { calls_crossed: 0.0, like: Value::NONE, wish: None, is_resident: false };
+}
+
 /// The load on a loop, with the loops inside it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LoopLoad {
@@ -79,89 +74,67 @@ pub struct LoopLoad {
     pub pressure: [u32; 2],
 }
 
-/// A value's state during the backward scan of a block.
-#[derive(Clone, Copy, Debug)]
-struct Track {
-    /// The rest holds only if this is the present scan.
-    scan: u32,
-    /// Its chances at the end of the block.
-    soon: f32,
-    before_call: f32,
-    next_node: u32,
-    /// The use after that, for a node that reads the value twice.
-    after_next: NextUse,
-    /// How many of the block's calls come after its last use, and at or after its next use.
-    calls_after_last: u32,
-    calls_from_next: u32,
-}
-
-impl Track {
-    const LIVE_OUT: Track = Track {
-        scan: 0,
-        soon: 0.0,
-        before_call: 0.0,
-        next_node: u32::MAX,
-        after_next: NextUse::NEVER,
-        calls_after_last: 0,
-        calls_from_next: 0,
-    };
-
-    #[inline]
-    fn next(&self) -> NextUse {
-        NextUse::at(self.next_node).min(NextUse::beyond(self.soon))
-    }
+/// What the allocator is told.
+#[derive(Debug, Default)]
+struct Findings {
+    live_ins: Vec<LiveIn>,
+    /// Each block's part of `live_ins`.
+    live_ranges: Vec<Range<u32>>,
+    forecasts: Vec<Forecast>,
+    /// The outlook of each block parameter and, if liveness is coarse, of each value that leaves its block.
+    outlooks: Vec<Outlook>,
+    loops: Vec<LoopLoad>,
+    residents: Vec<(Value, u32)>,
 }
 
 #[derive(Debug, Default)]
 pub struct Liveness {
-    live_ins: Vec<LiveIn>,
-    /// Each block's part of `live_ins`.
-    live_ranges: Vec<Range<u32>>,
-    sets: sets::Sets,
-    /// Whether any float is live from one block to another.
-    has_floats: bool,
-    forecasts: Vec<Forecast>,
-    /// The outlook of each block parameter.
-    params: Vec<Outlook>,
-    loops: Vec<LoopLoad>,
-    tracks: Vec<Track>,
-    scan: u32,
-    /// The uses of values outside their own blocks.
-    uses: Groups<(Value, Block)>,
-    /// For each header, the last value found to be used in its loop.
-    stamps: Vec<Value>,
-    residents: Vec<(Value, u32)>,
+    found: Findings,
+    is_coarse: bool,
+    coarse: coarse::Coarse,
+    exact: exact::Exact,
 }
 
 impl Liveness {
     pub fn compute(&mut self, function: &Function, cfg: &Cfg, selection: &mut Selection) {
-        let values = selection.values.len();
-        let forecast = Forecast { calls_crossed: 0.0, like: Value::NONE, wish: None, is_resident: false };
-        refill(&mut self.forecasts, values, forecast);
-        // The scan writes each parameter's outlook before anything reads it, but for the entry block's.
-        self.params.resize(self.params.len().max(values), Outlook::DEAD);
-        self.params[function.params(Block::ENTRY).range()].fill(Outlook::DEAD);
-        // Tracks from earlier functions are stale, since the scans count on.
-        self.tracks.resize(self.tracks.len().max(values), Track::LIVE_OUT);
-        if self.scan > u32::MAX / 2 {
-            self.tracks.fill(Track::LIVE_OUT);
-            self.scan = 0;
-        }
-        refill(&mut self.loops, function.blocks().len(), LoopLoad::default());
-
-        self.find_live_ins(function, cfg, selection);
-        if cfg.has_loops {
-            self.guess_at_headers(function, cfg, selection);
-        }
-        for &block in cfg.order.iter().rev() {
-            self.scan_block(function, cfg, selection, block);
+        let (found, values) = (&mut self.found, selection.values.len());
+        refill(&mut found.forecasts, values, Forecast::NONE);
+        // Each parameter's outlook is written before anything reads it, but for the entry block's.
+        found.outlooks.resize(found.outlooks.len().max(values), Outlook::DEAD);
+        found.outlooks[function.params(Block::ENTRY).range()].fill(Outlook::DEAD);
+        refill(&mut found.loops, function.blocks().len(), LoopLoad::default());
+        refill(&mut found.live_ranges, function.blocks().len(), 0..0);
+        found.live_ins.clear();
+        found.residents.clear();
+        self.is_coarse = !selection.needs_exact_liveness;
+        if self.is_coarse {
+            self.coarse.compute(function, cfg, selection, found);
+        } else {
+            self.exact.compute(function, cfg, selection, found);
         }
     }
 
-    /// The values live on entering `block`, apart from its parameters, in rising order.
+    /// The values live on entering `block`, apart from its parameters, in rising order. Coarse liveness lists
+    /// them only for a loop's header, and only those that the loop uses.
     #[inline]
     pub fn live_in(&self, block: Block) -> &[LiveIn] {
-        &self.live_ins[widen(&self.live_ranges[block.index()])]
+        &self.found.live_ins[widen(&self.found.live_ranges[block.index()])]
+    }
+
+    /// What is live on entering `block`, to ask value by value.
+    #[inline]
+    pub fn entrance(&self, selection: &Selection, block: Block) -> Entrance<'_> {
+        if self.is_coarse {
+            let position = 2 * selection.nodes_of(block).start as u32;
+            Entrance::Coarse { lives: self.coarse.lives(), outlooks: &self.found.outlooks, position }
+        } else {
+            Entrance::Exact(self.live_in(block))
+        }
+    }
+
+    /// If liveness is coarse, the life of each value.
+    pub fn lives(&self) -> Option<&[coarse::Life]> {
+        self.is_coarse.then(|| self.coarse.lives())
     }
 
     /// The parameters of `block` that are used. The entry block's are defined by its first node instead.
@@ -169,250 +142,50 @@ impl Liveness {
     pub fn params(&self, function: &Function, block: Block) -> impl Iterator<Item = LiveIn> {
         let params = function.params(block).iter();
         params
-            .map(|value| LiveIn { value, outlook: self.params[value.index()], is_used_in_loop: true })
+            .map(|value| LiveIn { value, outlook: self.param(value), is_used_in_loop: true })
             .filter(|param| param.outlook.next != NextUse::NEVER)
     }
 
     /// The outlook of a block's parameter.
     #[inline]
     pub fn param(&self, param: Value) -> Outlook {
-        self.params[param.index()]
+        self.found.outlooks[param.index()]
     }
 
     #[inline]
     pub fn forecast(&self, value: Value) -> &Forecast {
-        &self.forecasts[value.index()]
+        &self.found.forecasts[value.index()]
     }
 
     /// The values that must be stored at their definitions, each with the greatest rank of a block that uses it.
     pub fn residents(&self) -> &[(Value, u32)] {
-        &self.residents
+        &self.found.residents
     }
 
     #[inline]
     pub fn load(&self, header: Block) -> LoopLoad {
-        self.loops[header.index()]
-    }
-
-    fn find_live_ins(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
-        let uses = selection.far_uses.iter().map(|&usage| (usage.0.index(), usage));
-        self.uses.fill(selection.values.len(), uses);
-        self.residents.clear();
-        self.has_floats = false;
-        self.sets.start(function.blocks().len());
-        for uses in self.uses.items().chunk_by(|a, b| a.0 == b.0) {
-            let value = uses[0].0;
-            let ValueInfo { block: origin, is_root, rep, .. } = selection.value(value);
-            self.has_floats |= rep.is_float();
-            let is_param = origin != Block::ENTRY && function.params(origin).range().contains(&value.index());
-            if !is_param && !is_root && is_seldom_used(cfg, origin, uses) {
-                self.forecasts[value.index()].is_resident = true;
-                let last_use = uses.iter().map(|usage| cfg.block(usage.1).rank).fold(0, u32::max);
-                self.residents.push((value, last_use));
-            } else {
-                self.sets.add(cfg, value, origin, uses.iter().map(|usage| usage.1));
-            }
-        }
-        self.sets.finish(cfg);
-
-        self.live_ins.clear();
-        self.live_ins.reserve_exact(self.sets.size());
-        refill(&mut self.live_ranges, function.blocks().len(), 0..0);
-        // A header's are wanted before its turn in the scan, which lists those of the other blocks.
-        for &header in cfg.order.iter().filter(|&&block| cfg.has_loops && cfg.block(block).is_header) {
-            let start = self.live_ins.len() as u32;
-            self.sets.for_each_live(header, |value| {
-                self.live_ins.push(LiveIn { value, outlook: Outlook::DEAD, is_used_in_loop: false });
-            });
-            self.live_ranges[header.index()] = start..self.live_ins.len() as u32;
-        }
-    }
-
-    /// Marks what each loop uses, and guesses its outlook for the retreating edges, which the scan meets
-    /// before the header.
-    fn guess_at_headers(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
-        refill(&mut self.stamps, function.blocks().len(), Value::NONE);
-        let guess = Outlook { next: NextUse::beyond(GUESS), soon: GUESS, before_call: GUESS };
-        for &(value, block) in self.uses.items() {
-            let origin = selection.value(value).block;
-            let mut around = cfg.innermost_loop(block).filter(|_| !cfg.block(block).is_cold);
-            while let Some(header) = around.filter(|&header| cfg.is_forward(origin, header))
-                && std::mem::replace(&mut self.stamps[header.index()], value) != value
-            {
-                let live_in = &mut self.live_ins[widen(&self.live_ranges[header.index()])];
-                if let Ok(index) = live_in.binary_search_by_key(&value, |live| live.value) {
-                    live_in[index] = LiveIn { value, outlook: guess, is_used_in_loop: true };
-                }
-                around = cfg.block(header).parent;
-            }
-        }
-        for &header in cfg.order.iter().filter(|&&block| cfg.block(block).is_header) {
-            self.params[function.params(header).range()].fill(guess);
-        }
-    }
-
-    /// Starts the scan of `block` with the values that are live at its end.
-    fn gather_live_out(&mut self, function: &Function, cfg: &Cfg, selection: &Selection, block: Block) {
-        self.scan += 1;
-        let (scan, tracks) = (self.scan, &mut self.tracks[..]);
-        for edge in function.successors(block).iter() {
-            let (to, probability) = (function.edge(edge).to, cfg.probability(edge));
-            let mut add = |value: Value, ahead: &Outlook| {
-                let track = &mut tracks[value.index()];
-                let (soon, before_call) = (probability * ahead.soon, probability * ahead.before_call);
-                if track.scan == scan {
-                    (track.soon, track.before_call) = (track.soon + soon, track.before_call + before_call);
-                } else {
-                    *track = Track { scan, soon, before_call, ..Track::LIVE_OUT };
-                }
-            };
-            self.live_ins[widen(&self.live_ranges[to.index()])]
-                .iter()
-                .for_each(|live| add(live.value, &live.outlook));
-            for &(param, arg) in selection.bindings(edge) {
-                if !selection.value(arg).is_constant {
-                    add(arg, &self.params[param.index()]);
-                    let like = &mut self.forecasts[arg.index()].like;
-                    if *like == Value::NONE && param != arg {
-                        *like = param;
-                    }
-                }
-            }
-        }
-    }
-
-    /// Scans the nodes of a block backwards. Gives the number of calls, and how many more values of each
-    /// class are live at the fullest point than at the start.
-    fn scan_nodes(
-        &mut self,
-        selection: &mut Selection,
-        nodes: Range<usize>,
-        info: &BlockInfo,
-    ) -> (u32, [u32; 2]) {
-        let (scan, tracks, forecasts) = (self.scan, &mut self.tracks[..], &mut self.forecasts[..]);
-        let (mut calls, mut live, mut peak) = (0, [0i32; 2], [0i32; 2]);
-        for index in nodes.rev() {
-            let node = &selection.nodes[index];
-            let operands = &mut selection.operands[widen(&node.operands)];
-            let (calls_after, mut result) = (calls, Value::NONE);
-            calls += u32::from(matches!(node.kind, NodeKind::Call(_)));
-            for operand in operands {
-                let Some(track) = tracks.get_mut(operand.value.index()) else { continue };
-                let forecast = &mut forecasts[operand.value.index()];
-                if operand.role == Role::Def {
-                    if track.scan == scan {
-                        operand.next = track.next();
-                        forecast.calls_crossed +=
-                            info.frequency * (calls_after - track.calls_after_last) as f32;
-                        live[operand.class as usize] -= 1;
-                        result = result.present().unwrap_or(operand.value);
-                    } else if forecast.is_resident {
-                        operand.next = NextUse::beyond(0.0);
-                    }
-                    continue;
-                }
-                if track.scan != scan {
-                    *track = Track { scan, calls_after_last: calls, ..Track::LIVE_OUT };
-                    live[operand.class as usize] +=
-                        i32::from(!selection.values[operand.value.index()].is_constant);
-                    if let Some(reg) = operand.allowed.only().filter(|_| !info.is_cold) {
-                        forecast.wish = Some(reg);
-                    } else if operand.role == Role::Tied && forecast.like == Value::NONE {
-                        forecast.like = result;
-                    }
-                } else if track.next_node != index as u32 {
-                    track.after_next = track.next();
-                }
-                operand.next = track.after_next;
-                (track.next_node, track.calls_from_next) = (index as u32, calls);
-            }
-            peak = [peak[0].max(live[0]), peak[1].max(live[1])];
-        }
-        (calls, [0, 1].map(|class| peak[class].abs_diff(live[class])))
-    }
-
-    fn scan_block(&mut self, function: &Function, cfg: &Cfg, selection: &mut Selection, block: Block) {
-        self.gather_live_out(function, cfg, selection, block);
-        let (info, nodes, scan) = (cfg.block(block), selection.nodes_of(block), self.scan);
-        let (calls, mut pressure) = self.scan_nodes(selection, nodes.clone(), info);
-
-        let fade = |distance: usize| HORIZON / (HORIZON + distance as f32);
-        let whole_block = fade(nodes.len());
-        let past_calls = if calls == 0 { whole_block } else { 0.0 };
-        let (tracks, forecasts) = (&self.tracks[..], &mut self.forecasts[..]);
-        let mut at_start = |value: Value, track: &Track| {
-            if calls > 0 {
-                forecasts[value.index()].calls_crossed +=
-                    info.frequency * (calls - track.calls_after_last) as f32;
-            }
-            let (soon, before_call) = if track.next_node == Track::LIVE_OUT.next_node {
-                (track.soon * whole_block + LEAST_CHANCE, track.before_call * past_calls + LEAST_CHANCE)
-            } else {
-                let soon = fade(track.next_node as usize - nodes.start);
-                (soon, if calls > track.calls_from_next { 0.0 } else { soon })
-            };
-            Outlook { next: track.next(), soon, before_call }
-        };
-        let (values, start) = (&selection.values[..], self.live_ins.len() as u32);
-        if info.is_header {
-            for live in &mut self.live_ins[widen(&self.live_ranges[block.index()])] {
-                live.outlook = at_start(live.value, &tracks[live.value.index()]);
-            }
-        } else {
-            self.sets.for_each_live(block, |value| {
-                let outlook = at_start(value, &tracks[value.index()]);
-                self.live_ins.push(LiveIn { value, outlook, is_used_in_loop: false });
-            });
-            self.live_ranges[block.index()] = start..self.live_ins.len() as u32;
-        }
-        let live_in = &self.live_ins[widen(&self.live_ranges[block.index()])];
-        let floats = match self.has_floats {
-            true => live_in.iter().filter(|live| values[live.value.index()].rep.is_float()).count() as u32,
-            false => 0,
-        };
-        pressure = [pressure[0] + live_in.len() as u32 - floats, pressure[1] + floats];
-        for param in function.params(block).iter().filter(|_| block != Block::ENTRY) {
-            let track = Some(&tracks[param.index()]).filter(|track| track.scan == scan);
-            self.params[param.index()] = track.map_or(Outlook::DEAD, |track| at_start(param, track));
-            pressure[selection.value(param).rep.class() as usize] += u32::from(track.is_some());
-        }
-        if info.is_header || info.parent.is_some() {
-            let pressure = if info.is_cold { [0; 2] } else { pressure };
-            self.add_load(cfg, block, LoopLoad { calls: info.frequency * calls as f32, pressure });
-        }
-    }
-
-    /// Charges a block to its loop. A header comes last of its loop, and charges the whole to the next.
-    fn add_load(&mut self, cfg: &Cfg, block: Block, mut load: LoopLoad) {
-        let info = cfg.block(block);
-        for header in [info.is_header.then_some(block), info.parent].into_iter().flatten() {
-            let total = &mut self.loops[header.index()];
-            total.calls += load.calls;
-            total.pressure = [0, 1].map(|class| total.pressure[class].max(load.pressure[class]));
-            load = *total;
-        }
+        self.found.loops[header.index()]
     }
 }
 
-/// Whether a value defined in `origin` lives across many blocks for each of its uses. A use in a small loop
-/// counts against it however long it lives.
-fn is_seldom_used(cfg: &Cfg, origin: Block, uses: &[(Value, Block)]) -> bool {
-    let (first, least) = (cfg.block(origin).rank, BLOCKS_PER_USE * (uses.len() + 1));
-    if cfg.order.len() - first as usize <= least {
-        return false;
-    }
-    let mut last = first;
-    for &(_, block) in uses {
-        last = last.max(cfg.block(block).rank);
-        let loops = std::iter::successors(cfg.innermost_loop(block), |&header| cfg.block(header).parent);
-        for header in
-            loops.take(LOOPS_SEEN).map(|header| cfg.block(header)).filter(|header| header.rank > first)
-        {
-            if (header.last_rank - header.rank) as usize <= SMALL_LOOP {
-                return false;
+/// The start of a block.
+#[derive(Clone, Copy)]
+pub enum Entrance<'a> {
+    Exact(&'a [LiveIn]),
+    Coarse { lives: &'a [coarse::Life], outlooks: &'a [Outlook], position: u32 },
+}
+
+impl<'a> Entrance<'a> {
+    /// The outlook of `value`, if it is live and no parameter of the block.
+    #[inline]
+    pub fn outlook(self, value: Value) -> Option<&'a Outlook> {
+        match self {
+            Entrance::Exact(live_in) => {
+                live_in.binary_search_by_key(&value, |live| live.value).ok().map(|at| &live_in[at].outlook)
             }
-            last = last.max(header.last_rank);
+            Entrance::Coarse { lives, outlooks, position } => {
+                lives[value.index()].spans(position).then(|| &outlooks[value.index()])
+            }
         }
     }
-    (last - first) as usize > least
 }

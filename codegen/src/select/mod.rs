@@ -23,7 +23,7 @@ pub(crate) use node::{
 use usage::Usage;
 
 use crate::cfg::Cfg;
-use crate::{Machine, RegClass, RegSet, RelocationTarget, Rep, refill};
+use crate::{Machine, OptLevel, RegClass, RegSet, RelocationTarget, Rep, refill};
 
 /// A target's instruction patterns.
 pub trait Select: Sized {
@@ -115,6 +115,7 @@ impl<'a, T: Select> Selector<'a, T> {
         function: &'a Function,
         signature: &'a Signature,
         cfg: &Cfg,
+        level: OptLevel,
         state: &'a mut Selected<T::Form>,
     ) {
         let mut selector = Selector {
@@ -141,6 +142,9 @@ impl<'a, T: Select> Selector<'a, T> {
             selector.simplify_guest_instructions();
         }
         selector.count_uses(cfg);
+        let selection = &mut selector.state.selection;
+        selection.needs_exact_liveness =
+            level != OptLevel::O0 || selection.has_roots || function.has_handlers();
         selector.place_parameters();
         for &block in cfg.order.iter().rev() {
             selector.select_block(cfg, block);
@@ -389,7 +393,8 @@ impl<'a, T: Select> Selector<'a, T> {
     fn make(&mut self, inst: Inst) -> Value {
         self.state.insts.push(inst);
         self.state.usage.push(Usage::made(Value::new(self.state.usage.len())));
-        self.state.selection.values.push(usage::describe(&inst, self.block, self.machine.word));
+        let info = usage::describe(inst.ty, self.block, self.machine.word);
+        self.state.selection.values.push(if inst.op.is_constant() { info.constant() } else { info });
         Value::new(self.state.insts.len() - 1)
     }
 

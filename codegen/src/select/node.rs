@@ -271,6 +271,14 @@ pub struct ValueInfo {
     pub block: Block,
 }
 
+impl ValueInfo {
+    /// The same for a constant.
+    #[inline]
+    pub fn constant(self) -> ValueInfo {
+        ValueInfo { is_constant: true, is_root: false, ..self }
+    }
+}
+
 /// A stack slot's size and alignment in bytes, and where it lies.
 #[derive(Clone, Copy, Debug)]
 pub struct SlotShape {
@@ -300,7 +308,9 @@ pub struct Selection {
     pub nodes: Vec<Node>,
     pub operands: Vec<Operand>,
     pub values: Vec<ValueInfo>,
-    /// Each value with each block that reads it, other than its own.
+    /// Roots and handlers need it, and `-O2` wants it.
+    pub needs_exact_liveness: bool,
+    /// For exact liveness: each value with each block that reads it, other than its own.
     pub far_uses: Vec<(Value, Block)>,
     pub calls: Vec<CallSite>,
     pub slots: Vec<SlotShape>,

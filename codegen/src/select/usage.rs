@@ -48,11 +48,11 @@ impl Usage {
 }
 
 #[inline]
-pub(super) fn describe(inst: &Inst, block: Block, word: WordSize) -> ValueInfo {
-    let (ty, is_constant) = (inst.ty.unwrap_or(Type::I32), inst.op.is_constant());
+pub(super) fn describe(ty: Option<Type>, block: Block, word: WordSize) -> ValueInfo {
+    let ty = ty.unwrap_or(Type::I32);
     let is_stackptr = ty == Type::StackPtr;
-    let is_root = ((ty == Type::Ref) | is_stackptr) & !is_constant;
-    ValueInfo { rep: Rep::of(ty, word), is_root, is_stackptr, is_constant, block }
+    let is_root = (ty == Type::Ref) | is_stackptr;
+    ValueInfo { rep: Rep::of(ty, word), is_root, is_stackptr, is_constant: false, block }
 }
 
 /// The bits of `number` that fit a value of type `ty`.
@@ -83,7 +83,7 @@ impl<T: Select> Selector<'_, T> {
         self.state.insts.reserve_exact(source.len() + source.len() / 8);
         self.state.insts.extend_from_slice(source);
         stretch(&mut self.state.usage, source.len(), Usage::unused(Value::NONE));
-        stretch(&mut self.state.selection.values, source.len(), describe(&source[0], Block::ENTRY, word));
+        stretch(&mut self.state.selection.values, source.len(), describe(None, Block::ENTRY, word));
         for value in self.function.constants().iter() {
             let mut inst = source[value.index()];
             inst.op = match inst.op {
@@ -96,7 +96,7 @@ impl<T: Select> Selector<'_, T> {
                 op => op,
             };
             (self.state.insts[value.index()], self.state.usage[value.index()]) = (inst, Usage::unused(value));
-            self.state.selection.values[value.index()] = describe(&inst, Block::ENTRY, word);
+            self.state.selection.values[value.index()] = describe(inst.ty, Block::ENTRY, word).constant();
         }
     }
 
@@ -106,47 +106,57 @@ impl<T: Select> Selector<'_, T> {
         use ConvertOp::*;
         let (function, word) = (self.function, self.word());
         let Selected { insts, usage, selection, .. } = &mut *self.state;
-        let (insts, usage, values) = (&mut insts[..], &mut usage[..], &mut selection.values[..]);
+        let insts = &mut insts[..];
+        let (usage, values) = (&mut usage[..insts.len()], &mut selection.values[..insts.len()]);
         let (mut epoch, mut loads, mut has_roots) = (0, 0, false);
         for &block in &cfg.order {
             for index in function.params(block).range().start..function.body(block).range().end {
-                let (mut inst, mut own) = (insts[index], Usage::unused(Value::new(index)));
-                if let Op::Convert(op @ (Sext | Zext | Wrap | MakeImmediate)) = inst.op {
-                    let source = usage[inst.args[0].index()].canonical;
-                    let rep = values[source.index()].rep;
-                    if let Op::Const(bits) = insts[source.index()].op {
-                        let bits = if op == Sext && rep == Rep::I32 { bits as i32 as u64 } else { bits };
-                        inst = Inst::new(cut(bits, inst.ty, word), inst.ty, []);
-                        insts[index] = inst;
-                    } else if op != MakeImmediate && inst.ty.map(|ty| Rep::of(ty, word)) == Some(rep) {
-                        (own.canonical, inst.args[0]) = (source, Value::NONE);
-                    }
-                }
-                // A comparison can read a `ref` itself while its bits are sure to be the same, which spares a copy.
-                if has_roots && matches!(inst.op, Op::Compare(_)) {
-                    for arg in &mut inst.args[..2] {
-                        let source = &insts[arg.index()];
-                        if source.op == Op::Convert(FromRef) && usage[arg.index()].epoch == epoch {
-                            *arg = source.args[0];
+                let mut own = Usage { epoch, loads, ..Usage::unused(Value::new(index)) };
+                let mut info = describe(insts[index].ty, block, word);
+                let mut args = insts[index].args;
+                match insts[index].op {
+                    Op::Param | Op::Result => args = [Value::NONE; 3],
+                    Op::Convert(op @ (Sext | Zext | Wrap | MakeImmediate)) => {
+                        let source = usage[args[0].index()].canonical;
+                        let rep = values[source.index()].rep;
+                        if let Op::Const(bits) = insts[source.index()].op {
+                            let bits = if op == Sext && rep == Rep::I32 { bits as i32 as u64 } else { bits };
+                            let ty = insts[index].ty;
+                            insts[index] = Inst::new(cut(bits, ty, word), ty, []);
+                            (info, args[0]) = (info.constant(), Value::NONE);
+                        } else if op != MakeImmediate && info.rep == rep {
+                            (own.canonical, args[0]) = (source, Value::NONE);
                         }
                     }
+                    // A comparison can read a `ref` itself while its bits are sure to be the same, which
+                    // spares a copy.
+                    Op::Compare(_) => {
+                        for arg in args[..2].iter_mut().filter(|_| has_roots) {
+                            let source = &insts[arg.index()];
+                            if source.op == Op::Convert(FromRef) && usage[arg.index()].epoch == epoch {
+                                *arg = source.args[0];
+                            }
+                        }
+                    }
+                    ref op @ Op::Load(_) => {
+                        loads += 1;
+                        (own.loads, own.is_required) = (loads, op.is_required());
+                    }
+                    ref op if op.is_effect() => {
+                        (epoch, own.is_required) = (epoch + 1, true);
+                        function.list(op.list()).iter().for_each(|&arg| _ = count_use(usage, arg));
+                    }
+                    // An earlier step may have made a constant of an instruction.
+                    ref op if op.is_constant() => info = info.constant(),
+                    _ => {}
                 }
-                if !matches!(inst.op, Op::Result) {
-                    for (position, &arg) in
-                        inst.args.iter().enumerate().filter(|(_, arg)| **arg != Value::NONE)
-                    {
-                        insts[index].args[position] = count_use(usage, arg);
+                for (place, arg) in insts[index].args.iter_mut().zip(args) {
+                    if arg != Value::NONE {
+                        *place = count_use(usage, arg);
                     }
                 }
-                let is_effect = inst.op.is_effect();
-                loads += u32::from(matches!(inst.op, Op::Load(_)));
-                usage[index] = Usage { epoch, loads, is_required: inst.op.is_required(), ..own };
-                values[index] = describe(&inst, block, word);
-                has_roots |= values[index].is_root;
-                if is_effect {
-                    epoch += 1;
-                    function.list(inst.op.list()).iter().for_each(|&arg| _ = count_use(usage, arg));
-                }
+                (usage[index], values[index]) = (own, info);
+                has_roots |= info.is_root;
             }
             for edge in function.exits(block).iter() {
                 function.list(function.edge(edge).args).iter().for_each(|&arg| _ = count_use(usage, arg));
@@ -166,11 +176,14 @@ impl<T: Select> Selector<'_, T> {
     /// Notes that a node or an edge of the block at hand reads `value`.
     #[inline]
     pub(super) fn need(&mut self, value: Value) {
-        let (usage, info) = (&mut self.state.usage[value.index()], self.state.selection.value(value));
-        let is_news = (std::mem::replace(&mut usage.needed_in, self.block) != self.block) | !usage.is_needed;
-        usage.is_needed = true;
-        if is_news & (info.block != self.block) & !info.is_constant {
-            self.state.selection.far_uses.push((value, self.block));
+        let (usage, selection) = (&mut self.state.usage[value.index()], &mut self.state.selection);
+        let was_needed = std::mem::replace(&mut usage.is_needed, true);
+        if selection.needs_exact_liveness {
+            let is_news = (std::mem::replace(&mut usage.needed_in, self.block) != self.block) | !was_needed;
+            let info = selection.value(value);
+            if is_news & (info.block != self.block) & !info.is_constant {
+                selection.far_uses.push((value, self.block));
+            }
         }
     }
 

@@ -228,7 +228,8 @@ impl<T: Select> Selector<'_, T> {
         let slot = self.add_slot(SlotShape { size: size.into(), align: 8, place });
         let address = Inst::new(Op::SlotAddress(slot), Some(Type::Word), []);
         self.state.insts[param.index()] = address;
-        self.state.selection.values[param.index()] = usage::describe(&address, Block::ENTRY, self.word());
+        self.state.selection.values[param.index()] =
+            usage::describe(address.ty, Block::ENTRY, self.word()).constant();
         Bytes { base: param, offset: 0, size }
     }
 
