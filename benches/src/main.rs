@@ -9,6 +9,7 @@ mod naive;
 mod rows;
 mod side;
 mod springtail_side;
+mod startup;
 mod workload;
 
 use std::fs;
@@ -30,7 +31,7 @@ struct Arguments {
     #[arg(long, global = true, value_delimiter = ',')]
     programs: Vec<Program>,
     /// The rows to measure.
-    #[arg(long, value_delimiter = ',', default_value = "compile,run,arm64,threads,frames,latency")]
+    #[arg(long, value_delimiter = ',', default_value = "compile,run,arm64,threads,frames,latency,lazy")]
     rows: Vec<Row>,
     /// How many times to take each measurement.
     #[arg(long, global = true, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
@@ -55,6 +56,11 @@ enum Mode {
         /// Show the time of each phase.
         #[arg(long)]
         timings: bool,
+    },
+    /// One round of the `lazy` row: for callgrind and perf.
+    Answer {
+        /// Springtail's level.
+        side: Side,
     },
     /// Keep each compiler's linked programs, and the naive programs' IR, to profile or read.
     Link {
@@ -81,6 +87,7 @@ fn main() -> Result<()> {
         Some(Mode::Compile { target, timings }) => {
             only_compile(&bench, &target.map_or(Ok(Target::native()), |triple| triple.parse())?, timings)
         }
+        Some(Mode::Answer { side }) => startup::answer(side.options().context("that side has no JIT")?),
         Some(Mode::Link { folder, sides }) => {
             let sides =
                 if sides.is_empty() { [&bench.levels[..], &[Side::Cranelift]].concat() } else { sides };

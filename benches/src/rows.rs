@@ -16,7 +16,7 @@ use crate::figure::{Figure, Quantity, geometric_mean};
 use crate::measure::Stopwatch;
 use crate::side::Side;
 use crate::workload::{self, Program, Workload};
-use crate::{latency, springtail_side};
+use crate::{latency, springtail_side, startup};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Row {
@@ -32,6 +32,8 @@ pub enum Row {
     Frames,
     /// From building a ten-instruction function to its result.
     Latency,
+    /// SQLite's answer to `SELECT 1` with lazy compilation, beside Cranelift's time to compile it.
+    Lazy,
     /// Run time on x86-32, beside our own x86-64.
     #[value(name = "x86-32")]
     X86_32,
@@ -58,6 +60,7 @@ impl Bench<'_> {
             Row::Threads => self.threads()?,
             Row::Frames => self.explicit_frames()?,
             Row::Latency => self.latency()?,
+            Row::Lazy => startup::measure(self.rounds, &self.sides(&[]))?,
             Row::X86_32 => self.x86_32()?,
         }
         Ok(Vec::new())

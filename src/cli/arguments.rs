@@ -92,6 +92,9 @@ pub struct Run {
     /// Use the reference interpreter
     #[arg(long, conflicts_with_all = ["level", "jobs", "debug_info", "perf_map"])]
     pub interpret: bool,
+    /// Compile each function at its first call, and only then validate and translate its WebAssembly
+    #[arg(long, conflicts_with = "interpret")]
+    pub lazy: bool,
     /// Run guest processes on N threads, or on one for each processor if N is 0
     #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "interpret")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(0..=Config::MOST_THREADS as u64))]

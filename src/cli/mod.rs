@@ -20,7 +20,7 @@ use springtail::{OptLevel, Options, Target};
 
 use arguments::Command;
 use failure::{Failure, Status};
-use program::Program;
+use program::{Program, Reading};
 
 pub fn main() -> ExitCode {
     system::start(parse_and_perform)
@@ -55,7 +55,7 @@ fn perform(command: Command) -> Result<u8, Failure> {
             let mut options = compiling.options(OptLevel::O2);
             (options.debug_info, options.function_sections) = (debug_info, function_sections);
             options.thread_model = linking.thread_model();
-            let program = Program::load_with(&input, target.into(), debug_info)?;
+            let program = Program::load_with(&input, target.into(), debug_info, Reading::Whole)?;
             output::write_file(&output, &compile(&program, target, options)?)?;
         }
         Command::Disasm { input, machine, linking, compiling } => {

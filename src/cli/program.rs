@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use springtail::Target;
 use springtail::ir::{Module, text};
 use springtail::stack::Position;
-use springtail_wasm::{Entries, Mode};
+use springtail::{SharedJit, Target};
+use springtail_wasm::{Bodies, Entries, Mode};
 
 use super::arguments::{Input, WasmMode};
 use super::failure::{Failure, Status};
@@ -18,9 +18,18 @@ pub struct Program {
     pub module: Module,
     /// The ways in, if it is WebAssembly.
     pub entries: Option<Entries>,
+    /// What is left to translate, if it is WebAssembly that was read lazily.
+    pub bodies: Option<Bodies>,
     pub origin: Origin,
     /// How long reading it took.
     pub phases: Vec<(&'static str, Duration)>,
+}
+
+/// How much of WebAssembly is translated at once.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    Whole,
+    Lazy,
 }
 
 /// The file that a program came from.
@@ -34,7 +43,7 @@ pub enum Origin {
 impl Program {
     /// Reads a program to compile for `target`.
     pub fn load(input: &Input, target: Target) -> Result<Program, Failure> {
-        Program::load_with(input, target.into(), false)
+        Program::load_with(input, target.into(), false, Reading::Whole)
     }
 
     /// Reads a program, with a say in how WebAssembly is translated.
@@ -42,6 +51,7 @@ impl Program {
         input: &Input,
         options: springtail_wasm::Options,
         with_positions: bool,
+        reading: Reading,
     ) -> Result<Program, Failure> {
         let Input { file, wasm } = input;
         let (name, bytes) = source::read(file)?;
@@ -58,7 +68,13 @@ impl Program {
             {
                 let module = parse(&source)?;
                 phases.push(("parse", start.elapsed()));
-                return Ok(Program { module, entries: None, origin: Origin::Ir(source), phases });
+                return Ok(Program {
+                    module,
+                    entries: None,
+                    bodies: None,
+                    origin: Origin::Ir(source),
+                    phases,
+                });
             }
             let binary = wat::assemble(&source)?;
             phases.push(("parse", start.elapsed()));
@@ -71,12 +87,15 @@ impl Program {
             WasmMode::Native => Mode::Native,
         };
         options.file_name = with_positions.then_some(&name);
-        let translation = springtail_wasm::translate(&binary, options).map_err(|error| {
-            let position = Position { file: &name, line: 1, column: error.offset as u32 };
-            Failure { status: Status::BadInput, text: origin.diagnostic(&error.message, Some(position)) }
-        })?;
+        let translated = match reading {
+            Reading::Whole => springtail_wasm::translate(&binary, options).map(|whole| (whole, None)),
+            Reading::Lazy => springtail_wasm::translate_lazily(binary, options)
+                .map(|(start, bodies)| (start, Some(bodies))),
+        };
+        let (translation, bodies) =
+            translated.map_err(|error| Failure { status: Status::BadInput, text: origin.refusal(&error) })?;
         phases.push(("translate", start.elapsed()));
-        Ok(Program { module: translation.module, entries: Some(translation.entries), origin, phases })
+        Ok(Program { module: translation.module, entries: Some(translation.entries), bodies, origin, phases })
     }
 }
 
@@ -138,6 +157,27 @@ impl Origin {
         let text = ending.to_string();
         let lines: Vec<_> = text.lines().map(|line| relocate(line).unwrap_or_else(|| line.into())).collect();
         Failure::new(Status::Stopped, lines.join("\n"))
+    }
+
+    fn refusal(&self, error: &springtail_wasm::Error) -> String {
+        self.diagnostic(
+            &error.message,
+            Some(Position { file: self.name(), line: 1, column: error.offset as u32 }),
+        )
+    }
+
+    /// The diagnostic of each lazy function that could not be compiled, each with a final newline.
+    pub fn lazy_failures(&self, jit: &SharedJit) -> String {
+        let describe = |error: springtail::Error| match error {
+            springtail::Error::Lazy { cause, .. } => match cause.downcast::<springtail::Error>() {
+                Ok(error) => self.failure(*error).text,
+                Err(cause) => cause
+                    .downcast_ref()
+                    .map_or_else(|| self.diagnostic(&cause.to_string(), None), |error| self.refusal(error)),
+            },
+            error => self.failure(error).text,
+        };
+        jit.take_failures().into_iter().map(|error| describe(error) + "\n").collect()
     }
 
     /// Why the program could not be compiled or linked.

@@ -1,26 +1,28 @@
 //! `springtail run`: calls `main`, or a function of the user's choice, in the JIT or the interpreter.
 
 use std::ffi::{CString, OsString};
+use std::sync::Arc;
 use std::{io, iter, ptr};
 
 use springtail::guest::Outcome;
 use springtail::ir::interp::Stop;
 use springtail::ir::{self, FuncId, Linkage, Module, Scalar, SourcePos, Type, WordSize};
 use springtail::stack::Position;
-use springtail::{Jit, OptLevel, Options};
-use springtail_wasm::Entries;
+use springtail::{Jit, OptLevel, Options, SharedJit};
+use springtail_wasm::{Bodies, Entries};
 
 use super::arguments::{Run, Stress};
 use super::failure::{Failure, Status};
 use super::faults::{self, Fault};
 use super::output;
-use super::program::{Origin, Program};
+use super::program::{Origin, Program, Reading};
 
 /// Gives the exit status.
 pub fn run(arguments: &Run) -> Result<u8, Failure> {
     let mut translating = springtail_wasm::Options::from(springtail::Target::host());
     translating.explicit_bounds = arguments.interpret;
-    let mut program = Program::load_with(&arguments.input, translating, true)?;
+    let reading = if arguments.lazy { Reading::Lazy } else { Reading::Whole };
+    let mut program = Program::load_with(&arguments.input, translating, true, reading)?;
     let (function, args) = match &arguments.invoke {
         Some(name) => choose_named(&mut program, name, arguments)?,
         None => choose_main(&program, arguments)?,
@@ -53,10 +55,8 @@ fn compile_and_call(
     options: Options,
     arguments: &Run,
 ) -> Result<Vec<Scalar>, Failure> {
-    let Program { module, origin, phases, .. } = program;
-    // The code stays to the end, for any thread or `atexit` handler that the program leaves behind.
-    let jit = Box::leak(Box::new(Jit::new(module, options).map_err(|error| origin.failure(error))?));
-    jit.finalize().map_err(|error| origin.failure(error))?;
+    let Program { module, bodies, origin, phases, .. } = program;
+    let mut jit = Jit::new(module, options).map_err(|error| origin.failure(error))?;
     let config = jit.guest_config_mut();
     (config.threads, config.stress) = (arguments.threads, arguments.stress.contains(&Stress::Stack));
     config.stress_gc = arguments.stress.contains(&Stress::Gc);
@@ -64,19 +64,44 @@ fn compile_and_call(
     heap.verify = arguments.stress.contains(&Stress::Verify);
     heap.limit = arguments.heap_limit.unwrap_or(heap.limit);
     config.exits_after = true;
-    if options.timings {
-        output::report_timings(phases.into_iter().chain(jit.timings().iter()));
-    }
+    // The code stays to the end, for any thread or `atexit` handler that the program leaves behind.
+    let jit = Box::leak(Box::new(SharedJit::new(jit)));
+    finalize(jit, bodies, arguments.lazy).map_err(|error| origin.failure(error))?;
+    let report_timings = |is_due: bool| {
+        if is_due && let Ok(jit) = jit.lock() {
+            output::report_timings(phases.iter().copied().chain(jit.timings().iter()));
+        }
+    };
+    report_timings(options.timings && !arguments.lazy);
+    let describe = |fault: Fault| origin.lazy_failures(jit) + &describe(&origin, fault);
     // SAFETY: to run a program is to trust it. The user has asked for that.
-    let results = faults::watch(&|fault| describe(&origin, fault), || unsafe { jit.invoke(function, args) });
-    results.or_else(|error| match error {
+    let results = faults::watch(&describe, || unsafe { jit.invoke(function, args) });
+    report_timings(options.timings && arguments.lazy);
+    let results = results.or_else(|error| match error {
         springtail::Error::Ended(ending) => match ending.outcome {
             Outcome::Halted { status } if arguments.invoke.is_none() => Ok(vec![(status as i32).into()]),
             _ => Err(origin.stopped(ending)),
         },
         springtail::Error::Guest(error) => Err(Failure::new(Status::Stopped, error)),
         error => Err(origin.failure(error)),
-    })
+    });
+    // The program may have caught the exception of a function that could not be compiled.
+    let failures = origin.lazy_failures(jit);
+    if !failures.is_empty() {
+        output::report(failures.trim_end());
+    }
+    results
+}
+
+fn finalize(jit: &SharedJit, bodies: Option<Bodies>, is_lazy: bool) -> Result<(), springtail::Error> {
+    let mut jit = jit.lock()?;
+    if let Some(bodies) = bodies.map(Arc::new) {
+        for id in bodies.functions() {
+            let bodies = bodies.clone();
+            jit.define_lazy(id, move |jit, id| Ok(bodies.define(jit.module_mut(), id)?))?;
+        }
+    }
+    if is_lazy { jit.finalize_lazily() } else { jit.finalize() }
 }
 
 fn interpret(

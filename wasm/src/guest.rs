@@ -62,7 +62,7 @@ pub fn define_entries(module: &mut Module, instance: &Instance, stack_limit: u32
     })?;
 
     let mut exports = std::collections::BTreeMap::new();
-    for (number, &(name, index)) in instance.sections.exports.iter().enumerate() {
+    for (number, &(ref name, index)) in instance.sections.exports.iter().enumerate() {
         let function = instance.functions[index];
         let signature = module.function_signature(function).clone();
         let export = native::define(module, &format!("wasm.export{number}"), signature, |b| {

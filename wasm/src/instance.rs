@@ -20,8 +20,8 @@ pub const GLOBAL_CLASS: u8 = 2;
 /// The alias class of the memory's size.
 pub const SIZE_CLASS: u8 = 3;
 
-pub struct Instance<'a> {
-    pub sections: &'a Sections<'a>,
+pub struct Instance {
+    pub sections: Sections,
     pub functions: Vec<FuncId>,
     /// A number above 0 for each type index, the same for equal types.
     pub type_numbers: Vec<i32>,
@@ -45,17 +45,15 @@ pub fn define_data(module: &mut Module, name: &str, data: Data) -> Result<DataId
     Ok(id)
 }
 
-impl<'a> Instance<'a> {
+impl Instance {
     /// Declares the functions, and defines the data.
-    pub fn declare(module: &mut Module, sections: &'a Sections<'a>, options: Options) -> Result<Self, Error> {
+    pub fn declare(module: &mut Module, sections: Sections, options: Options) -> Result<Self, Error> {
         let mut numbers = HashMap::new();
+        let type_numbers =
+            (1..).zip(&sections.types).map(|(new, ty)| *numbers.entry(ty).or_insert(new)).collect();
         let mut instance = Instance {
-            sections,
             functions: Vec::new(),
-            type_numbers: (1..)
-                .zip(&sections.types)
-                .map(|(new, ty)| *numbers.entry(ty).or_insert(new))
-                .collect(),
+            type_numbers,
             tables: Vec::new(),
             globals: Vec::new(),
             memory: sections.memory.map(|limits| Memory::declare(module, limits, options)).transpose()?,
@@ -63,9 +61,11 @@ impl<'a> Instance<'a> {
             system: options.system.services(),
             file: options.file_name.map(|name| module.file(name)),
             mode: options.mode,
+            sections,
         };
+        let sections = &instance.sections;
         for (index, function) in sections.functions.iter().enumerate() {
-            let name = function.name.unwrap_or("func").replace(char::is_control, "?");
+            let name = function.name.as_deref().unwrap_or("func").replace(char::is_control, "?");
             let signature = instance.signature(sections.function_type(index));
             let id = module.declare_function(&format!("{name}.{index}"), Linkage::Local, signature);
             instance.functions.push(id.map_err(|error| Error::limit(error, function.offset))?);

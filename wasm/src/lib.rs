@@ -5,7 +5,7 @@
 //! in [`Mode::Guest`], that of guest code. `docs/webassembly.md` lists what is accepted.
 //!
 //! `sections` reads the module, `instance` gives its parts their symbols, and `function` translates each
-//! body. All that runs on the native stack in both modes is in `native`, and `guest` has that mode's entries.
+//! body, at once or through `bodies`. All that runs on the native stack in both modes is in `native`, and `guest` has that mode's entries.
 //!
 //! ```
 //! use springtail_ir::WordSize;
@@ -18,6 +18,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bodies;
 mod error;
 mod function;
 mod guest;
@@ -29,12 +30,13 @@ mod sections;
 use std::collections::BTreeMap;
 
 use springtail_ir::{FuncId, Module, WordSize};
-use wasmparser::{Validator, WasmFeatures};
+use wasmparser::{FunctionBody, Validator, WasmFeatures};
 
+pub use bodies::Bodies;
 pub use error::{Error, ErrorKind};
 use instance::Instance;
 pub use native::System;
-use sections::Sections;
+use sections::{Sections, Source};
 
 const FEATURES: WasmFeatures =
     WasmFeatures::WASM2.difference(WasmFeatures::SIMD).union(WasmFeatures::TAIL_CALL);
@@ -116,19 +118,33 @@ pub struct Entries {
 /// Validates a binary WebAssembly module and translates it.
 pub fn translate(bytes: &[u8], options: Options<'_>) -> Result<Translation, Error> {
     Validator::new_with_features(FEATURES).validate_all(bytes)?;
-    let sections = Sections::read(bytes)?;
+    Ok(translate_with(bytes, options, function::translate)?.0)
+}
+
+/// Like [`translate`], but the module's own functions are only declared, and their bodies not even validated. Give
+/// each to a JIT as a lazy function, with [`Bodies::define`] as its builder.
+pub fn translate_lazily(bytes: Vec<u8>, options: Options<'_>) -> Result<(Translation, Bodies), Error> {
+    let validations = bodies::validate_sections(&bytes)?;
+    let (translation, instance) = translate_with(&bytes, options, |_, _, _, _| Ok(()))?;
+    Ok((translation, Bodies::new(bytes, instance, validations)))
+}
+
+fn translate_with(
+    bytes: &[u8],
+    options: Options<'_>,
+    define: impl Fn(&mut Module, &Instance, usize, &FunctionBody) -> Result<(), Error>,
+) -> Result<(Translation, Instance), Error> {
     let mut module = Module::new();
-    let instance = Instance::declare(&mut module, &sections, options)?;
-    for (index, function) in sections.functions.iter().enumerate() {
-        match &function.source {
-            sections::Source::Body(body) => function::translate(&mut module, &instance, index, body)?,
-            sections::Source::Import(import) => {
-                let id = match options.mode {
-                    Mode::Native => instance.functions[index],
-                    Mode::Guest { .. } => guest::forward_import(&mut module, &instance, index)?,
-                };
-                native::define_import(&mut module, &instance, index, import, id)?;
-            }
+    let instance = Instance::declare(&mut module, Sections::read(bytes)?, options)?;
+    for (index, function) in instance.sections.functions.iter().enumerate() {
+        if let Source::Import { module: from, name } = &function.source {
+            let id = match options.mode {
+                Mode::Native => instance.functions[index],
+                Mode::Guest { .. } => guest::forward_import(&mut module, &instance, index)?,
+            };
+            native::define_import(&mut module, &instance, index, (from, name), id)?;
+        } else if let Some(body) = instance.sections.body(bytes, index) {
+            define(&mut module, &instance, index, &body)?;
         }
     }
     if let Some(memory) = instance.memory {
@@ -138,5 +154,5 @@ pub fn translate(bytes: &[u8], options: Options<'_>) -> Result<Translation, Erro
         Mode::Native => native::define_entries(&mut module, &instance)?,
         Mode::Guest { stack_limit } => guest::define_entries(&mut module, &instance, stack_limit)?,
     };
-    Ok(Translation { module, entries })
+    Ok((Translation { module, entries }, instance))
 }

@@ -3,44 +3,49 @@
 //! instruction changes a table, so its contents are too.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use springtail_ir::Type;
 use wasmparser::{
-    ConstExpr, DataKind, Element, ElementItems, ElementKind, ExternalKind, FuncType, FunctionBody, Import,
-    KnownCustom, Name, NameSectionReader, Operator, Parser, Payload, TypeRef, ValType,
+    BinaryReader, ConstExpr, DataKind, Element, ElementItems, ElementKind, ExternalKind, FuncType,
+    FunctionBody, Import, KnownCustom, Name, NameSectionReader, Operator, Parser, Payload, TypeRef, ValType,
 };
 
-use crate::Error;
+use crate::{Error, FEATURES};
 
 const MAX_TABLE_SIZE: u64 = 10_000_000;
 
 #[derive(Default)]
-pub struct Sections<'a> {
+pub struct Sections {
     pub types: Vec<FuncType>,
     /// The imports, then the module's own.
-    pub functions: Vec<Function<'a>>,
+    pub functions: Vec<Function>,
     pub tables: Vec<Table>,
     pub memory: Option<Limits>,
     pub globals: Vec<Global>,
     /// The exported functions' names and indices.
-    pub exports: Vec<(&'a str, usize)>,
+    pub exports: Vec<(String, usize)>,
     pub start: Option<usize>,
     /// The active data segments.
-    pub data: Vec<Segment<'a>>,
+    pub data: Vec<Segment>,
     /// An element segment does not fit its table, so instantiation traps.
     pub elements_overflow: bool,
 }
 
-pub struct Function<'a> {
+pub struct Function {
     pub type_index: usize,
-    pub name: Option<&'a str>,
+    pub name: Option<String>,
     pub offset: u64,
-    pub source: Source<'a>,
+    pub source: Source,
 }
 
-pub enum Source<'a> {
-    Import(Import<'a>),
-    Body(FunctionBody<'a>),
+pub enum Source {
+    Import {
+        module: String,
+        name: String,
+    },
+    /// Where it is in the binary module.
+    Body(Range<u64>),
 }
 
 pub struct Table {
@@ -63,9 +68,9 @@ pub struct Global {
     pub bits: u64,
 }
 
-pub struct Segment<'a> {
+pub struct Segment {
     pub address: u32,
-    pub bytes: &'a [u8],
+    pub bytes: Vec<u8>,
 }
 
 /// The IR type of a value. A reference is only ever passed around and compared with null.
@@ -104,8 +109,8 @@ fn evaluate(expression: &ConstExpr) -> Result<u64, Error> {
     }
 }
 
-impl<'a> Sections<'a> {
-    pub fn read(bytes: &'a [u8]) -> Result<Sections<'a>, Error> {
+impl Sections {
+    pub fn read(bytes: &[u8]) -> Result<Sections, Error> {
         let mut sections = Sections::default();
         let mut body_types = Vec::new().into_iter();
         let mut names = None;
@@ -153,7 +158,7 @@ impl<'a> Sections<'a> {
                     for export in reader {
                         let export = export?;
                         if export.kind == ExternalKind::Func {
-                            sections.exports.push((export.name, export.index as usize));
+                            sections.exports.push((export.name.into(), export.index as usize));
                         }
                     }
                 }
@@ -168,13 +173,13 @@ impl<'a> Sections<'a> {
                         let data = data?;
                         if let DataKind::Active { offset_expr, .. } = data.kind {
                             let address = evaluate(&offset_expr)? as u32;
-                            sections.data.push(Segment { address, bytes: data.data });
+                            sections.data.push(Segment { address, bytes: data.data.into() });
                         }
                     }
                 }
                 Payload::CodeSectionEntry(body) => {
                     let type_index = body_types.next().expect("a valid body has a type") as usize;
-                    let (offset, source) = (body.range().start, Source::Body(body));
+                    let (offset, source) = (body.range().start, Source::Body(body.range()));
                     sections.functions.push(Function { type_index, name: None, offset, source });
                 }
                 Payload::CustomSection(reader) => {
@@ -189,22 +194,33 @@ impl<'a> Sections<'a> {
         Ok(sections)
     }
 
+    /// The body of the function at `index` in the binary module, unless that is an import.
+    pub fn body<'a>(&self, bytes: &'a [u8], index: usize) -> Option<FunctionBody<'a>> {
+        let Source::Body(Range { start, end }) = self.functions[index].source else { return None };
+        Some(FunctionBody::new(BinaryReader::new_features(
+            &bytes[start as usize..end as usize],
+            start,
+            FEATURES,
+        )))
+    }
+
     pub fn function_type(&self, index: usize) -> &FuncType {
         &self.types[self.functions[index].type_index]
     }
 
-    fn add_import(&mut self, import: Import<'a>, offset: u64) -> Result<(), Error> {
+    fn add_import(&mut self, import: Import, offset: u64) -> Result<(), Error> {
         let TypeRef::Func(type_index) = import.ty else {
             let Import { module, name, .. } = import;
             let message = format!("the import {module:?} {name:?} is not supported: it is not a function");
             return Err(Error::unsupported(message, offset));
         };
-        let (type_index, source) = (type_index as usize, Source::Import(import));
-        self.functions.push(Function { type_index, name: Some(import.name), offset, source });
+        let (type_index, source) =
+            (type_index as usize, Source::Import { module: import.module.into(), name: import.name.into() });
+        self.functions.push(Function { type_index, name: Some(import.name.into()), offset, source });
         Ok(())
     }
 
-    fn add_elements(&mut self, element: Element<'a>) -> Result<(), Error> {
+    fn add_elements(&mut self, element: Element) -> Result<(), Error> {
         let ElementKind::Active { table_index, offset_expr } = element.kind else { return Ok(()) };
         let references: Vec<u64> = match element.items {
             ElementItems::Functions(items) => {
@@ -231,17 +247,17 @@ impl<'a> Sections<'a> {
 
     /// Takes names from the name section, and else from exports. The specification has a fault in a custom
     /// section ignored.
-    fn name_functions(&mut self, section: Option<NameSectionReader<'a>>) {
+    fn name_functions(&mut self, section: Option<NameSectionReader>) {
         for subsection in section.into_iter().flatten().map_while(Result::ok) {
             let Name::Function(names) = subsection else { continue };
             for naming in names.map_while(Result::ok) {
                 if let Some(function) = self.functions.get_mut(naming.index as usize) {
-                    function.name.get_or_insert(naming.name);
+                    function.name.get_or_insert_with(|| naming.name.into());
                 }
             }
         }
-        for &(name, index) in &self.exports {
-            self.functions[index].name.get_or_insert(name);
+        for (name, index) in &self.exports {
+            self.functions[*index].name.get_or_insert_with(|| name.clone());
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::{Error, memory};
 
 struct Translator<'a> {
     b: FunctionBuilder<'a>,
-    instance: &'a Instance<'a>,
+    instance: &'a Instance,
     locals: Vec<Variable>,
     stack: Vec<Value>,
     frames: Vec<control::Frame>,

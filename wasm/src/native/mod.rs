@@ -46,7 +46,7 @@ pub fn define_entries(module: &mut Module, instance: &Instance) -> Result<Entrie
         Ok(())
     })?;
     let exports = instance.sections.exports.iter();
-    let exports = exports.map(|&(name, index)| (name.into(), instance.functions[index])).collect();
+    let exports = exports.map(|(name, index)| (name.clone(), instance.functions[*index])).collect();
     Ok(Entries { main, run, is_program: instance.is_program(), instantiate, release, exports })
 }
 
@@ -77,7 +77,7 @@ pub fn set_up(b: &mut FunctionBuilder, instance: &Instance) -> Result<(), Error>
     let base = mapping::map(b, instance.system, memory)?;
     let segments = if instance.segments_fit() { &instance.sections.data[..] } else { &[] };
     for (index, segment) in segments.iter().enumerate() {
-        let contents = Data::read_only([DataItem::Bytes(segment.bytes.into())]).align(1);
+        let contents = Data::read_only([DataItem::Bytes(segment.bytes.clone())]).align(1);
         let datum = define_data(b.module(), &format!("data{index}"), contents)?;
         let (to, from) = ((base, b.word(segment.address.into())), (b.address(datum), b.word(0)));
         let length = b.word(segment.bytes.len() as i64);

@@ -8,7 +8,6 @@ use springtail_ir::Type::{I32, I64, Word};
 use springtail_ir::{
     Address, Block, ConvertOp, Data, FuncId, FunctionBuilder, Module, Offset, Scale, TrapCode, Type, Value,
 };
-use wasmparser::Import;
 
 use super::libc::{self, require};
 use super::system::{Direction, Services};
@@ -59,10 +58,9 @@ pub fn define_import(
     module: &mut Module,
     instance: &Instance,
     index: usize,
-    import: &Import,
+    (from, name): (&str, &str),
     id: FuncId,
 ) -> Result<(), Error> {
-    let Import { module: from, name, .. } = *import;
     let refuse = |why: &str| {
         let message = format!("the import {from:?} {name:?} is not supported: {why}");
         Err(Error::unsupported(message, instance.sections.functions[index].offset))

@@ -38,7 +38,7 @@ pub enum Direction {
 
 /// Addresses and lengths are `word`s, and a descriptor is an `i32` below 3. A *status* is a `word` that is
 /// negative after a failure, whose cause is then the [last error](Services::last_error).
-pub trait Services {
+pub trait Services: Sync {
     /// Reserves inaccessible addresses. Gives their start, and whether that worked.
     fn reserve(&self, b: &mut FunctionBuilder, size: Value) -> Result<(Value, Value), Error>;
 
