@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
+use std::time::Instant;
 use std::{fmt, ptr};
 
 use super::Jit;
@@ -86,7 +87,11 @@ impl Home {
         let jit = loop {
             match self.jit.try_lock() {
                 Ok(jit) => break jit,
-                Err(TryLockError::Poisoned(error)) => break error.into_inner(),
+                // A panic of the holder's leaves at worst some definitions that are not finalised.
+                Err(TryLockError::Poisoned(error)) => {
+                    self.jit.clear_poison();
+                    break error.into_inner();
+                }
                 // Coming back waits for any stop to end, and the stopper may want the lock.
                 Err(TryLockError::WouldBlock) if may_idle => World::idle(|| drop(lock(&self.jit))),
                 Err(TryLockError::WouldBlock) => break lock(&self.jit),
@@ -141,6 +146,26 @@ impl SharedJit {
         let call = self.lock()?.prepare_call(id, args)?;
         // SAFETY: the caller vouches for the function.
         unsafe { call.run() }
+    }
+
+    /// From now on, [reclaims](Jit::reclaim) whenever `world` has stopped, as it does for a collection. It skips a stop
+    /// at which the JIT is locked, and enough stops to take at most a twentieth of the time.
+    ///
+    /// # Safety
+    ///
+    /// While that world lasts, no process outside it may be in a `guest` function of this JIT that is replaced.
+    pub unsafe fn reclaim_in(&self, world: &World) {
+        let (home, mut due) = (Arc::downgrade(&self.0), Instant::now());
+        world.add_stop_hook(home.as_ptr() as usize, move |stopped| {
+            let start = Instant::now();
+            if let Some(home) = home.upgrade().filter(|_| start >= due)
+                && let Ok(mut jit) = home.jit.try_lock()
+            {
+                // SAFETY: the caller vouches for other worlds.
+                unsafe { jit.reclaim(stopped) };
+                due = start + 20 * start.elapsed();
+            }
+        });
     }
 
     /// Takes the reasons why lazy functions could not be compiled: an [`Error::Lazy`] for the latest failure of each,

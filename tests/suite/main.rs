@@ -27,6 +27,7 @@ mod interpreter;
 mod interpreter_guest;
 mod ir_files;
 mod ir_limits;
+mod live;
 #[cfg(unix)]
 mod machine_code;
 mod operations;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::marks::Spacing;
 use super::thread::State;
-use super::{Name, Process, Refusal, Words, World};
+use super::{Name, Process, Refusal, Words, World, lock};
 
 /// Which roots a visit is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,6 +161,9 @@ impl Process {
 
 impl Drop for Stopped {
     fn drop(&mut self) {
+        if !std::thread::panicking() {
+            lock(&self.world.0.stop_hooks).values_mut().for_each(|hook| hook(self));
+        }
         self.world.0.restart();
     }
 }

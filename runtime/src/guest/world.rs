@@ -7,6 +7,7 @@
 //! it sees the request and goes out again, having touched nothing.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, ThreadId};
@@ -21,6 +22,7 @@ use super::{Current, Processes, Stopped, Thread, fatal, lock};
 const PATIENCE: Duration = Duration::from_micros(100);
 
 type StressHook = Arc<dyn Fn(&Current) + Send + Sync>;
+type StopHook = Box<dyn FnMut(&Stopped) + Send>;
 
 #[derive(Default)]
 struct Control {
@@ -39,6 +41,7 @@ pub(super) struct Shared {
     pub processes: Arc<dyn Processes>,
     pub is_stressed: bool,
     stress_hook: Mutex<Option<StressHook>>,
+    pub stop_hooks: Mutex<BTreeMap<usize, StopHook>>,
     collector: OnceLock<Box<dyn Any + Send + Sync>>,
     control: Mutex<Control>,
     changed: Condvar,
@@ -53,8 +56,16 @@ impl World {
     /// A world for a scheduler of your own, whose threads must each [join](Thread::join) it. If it `is_stressed`, its
     /// [stress hook](World::set_stress_hook) runs at every safepoint.
     pub fn new(processes: Arc<dyn Processes>, is_stressed: bool) -> World {
-        let (stress_hook, collector, control, changed) = Default::default();
-        World(Arc::new(Shared { processes, is_stressed, stress_hook, collector, control, changed }))
+        let (stress_hook, stop_hooks, collector, control, changed) = Default::default();
+        World(Arc::new(Shared {
+            processes,
+            is_stressed,
+            stress_hook,
+            stop_hooks,
+            collector,
+            control,
+            changed,
+        }))
     }
 
     /// Whether it was made to collect at every safepoint.
@@ -66,6 +77,12 @@ impl World {
     /// twice running after the same call, so that a loop which asks for room until it has some comes to an end.
     pub fn set_stress_hook(&self, hook: impl Fn(&Current) + Send + Sync + 'static) {
         *lock(&self.0.stress_hook) = Some(Arc::new(hook));
+    }
+
+    /// For a JIT: has `hook` run at the end of every stop, unless there is one with this key already.
+    #[doc(hidden)]
+    pub fn add_stop_hook(&self, key: usize, hook: impl FnMut(&Stopped) + Send + 'static) {
+        lock(&self.0.stop_hooks).entry(key).or_insert_with(|| Box::new(hook));
     }
 
     /// The state of its collector, which `make` gives the first time. `None` if that is of another type.

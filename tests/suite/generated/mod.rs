@@ -7,7 +7,7 @@ mod apart;
 mod coverage;
 mod guest;
 mod heap;
-mod native;
+pub mod native;
 
 use std::collections::HashSet;
 use std::ops::Range;

@@ -41,7 +41,7 @@ fn define_data(jit: &mut Jit, name: &str, data: Data) {
 
 /// Runs `body` in a forked child, and gives the child's exit status. No other test may be running.
 #[cfg(unix)]
-fn in_fork(body: impl FnOnce()) -> i32 {
+pub fn in_fork(body: impl FnOnce()) -> i32 {
     let mut status = 0;
     // SAFETY: the only other thread waits for this test, and holds no lock.
     unsafe {

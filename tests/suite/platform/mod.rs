@@ -4,11 +4,11 @@
 
 mod collector;
 mod determinism;
-mod jit;
+pub mod jit;
 mod library;
 #[cfg(unix)]
 mod linking;
-mod memory;
+pub mod memory;
 mod roots;
 mod unwinding;
 #[cfg(windows)]
@@ -77,14 +77,16 @@ fn object(toolchain: &Toolchain, name: &str, module: &Module) -> PathBuf {
 
 /// Runs `body` in a process where no other test runs, by starting the running test again. The first
 /// process gets what the second printed.
-fn in_own_process(body: impl FnOnce()) -> Option<String> {
+pub fn in_own_process(body: impl FnOnce()) -> Option<String> {
     const MARK: &str = "SPRINGTAIL_OWN_PROCESS";
     if env::var_os(MARK).is_some() {
         body();
         return None;
     }
     let mut command = Platform::HOST.command(env::current_exe().unwrap());
-    let output = run(command.args(["--exact", thread::current().name().unwrap()]).env(MARK, "1"));
+    let output = run(command
+        .args(["--include-ignored", "--nocapture", "--exact", thread::current().name().unwrap()])
+        .env(MARK, "1"));
     assert!(output.contains(" 1 passed"), "{output}");
     Some(output)
 }
