@@ -78,6 +78,8 @@ impl<T: Emit> Compile for Compiler<T> {
         let context = allocate::Context { machine, function, conv, cfg, liveness, few_registers };
         allocator.run(context, &mut selected.selection).map_err(refuse)?;
         end_of(Phase::Allocate);
+        #[cfg(test)]
+        crate::check::tests::tamper(&mut selected.selection, &mut allocator.allocation);
 
         let context = emit::Context {
             module,

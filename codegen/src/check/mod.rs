@@ -15,6 +15,8 @@
 mod demand;
 mod roots;
 mod shape;
+#[cfg(test)]
+pub(crate) mod tests;
 mod trie;
 
 use std::fmt;
