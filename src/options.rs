@@ -93,6 +93,7 @@ impl Options {
         options.few_registers = self.few_registers;
         options.verify_passes = self.verify_passes;
         options.check_allocation = self.check_allocation;
+        options.patch_guards = self.is_jit;
         options.thread_access = match self.thread_model {
             _ if self.is_jit => ThreadAccess::Tables(springtail_runtime::thread_tables()),
             _ if system.is_windows() => ThreadAccess::ImageIndex,

@@ -29,7 +29,7 @@ impl Module {
 
     /// Fails unless `symbol` can be a guard, as far as it is defined.
     pub fn check_guard(&self, symbol: Symbol) -> Result<(), Error> {
-        if symbol.index() >= self.symbols().len() {
+        if !self.contains(symbol) {
             return Err(Error::new("the guard belongs to another module"));
         }
         let declaration = self.declaration(symbol);

@@ -3,6 +3,7 @@
 //! It needs no compiler, so a linked program can use it too.
 
 mod first_use;
+mod guard;
 pub mod guest;
 pub mod heap;
 mod memory;
@@ -13,6 +14,7 @@ mod thread_data;
 mod unwind;
 mod walk;
 
+pub use guard::{GuardSite, GuardSites, guard_holds, invalidate, springtail_invalidate};
 pub use memory::{Chunk, CodeMemory, MemoryError, Pieces, Request};
 #[cfg(all(feature = "gdb", target_os = "linux"))]
 pub use os::SymbolFile;

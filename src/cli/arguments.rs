@@ -38,6 +38,9 @@ pub enum Command {
     },
     /// Show the machine code beside the IR, roots and unwind steps
     Disasm {
+        /// Show the code that `run` makes, rather than that of an object
+        #[arg(long)]
+        jit: bool,
         #[command(flatten)]
         input: Input,
         #[command(flatten)]

@@ -58,14 +58,15 @@ fn perform(command: Command) -> Result<u8, Failure> {
             let program = Program::load_with(&input, target.into(), debug_info, Reading::Whole)?;
             output::write_file(&output, &compile(&program, target, options)?)?;
         }
-        Command::Disasm { input, machine, linking, compiling } => {
+        Command::Disasm { jit, input, machine, linking, compiling } => {
             let (target, mut options) = (machine.target()?, compiling.options(OptLevel::O2));
             options.thread_model = linking.thread_model();
             let program = Program::load(&input, target)?;
             if options.timings {
                 compile(&program, target, options)?;
             }
-            let listing = springtail::disassemble(&program.module, &target, options);
+            let list = if jit { springtail::Jit::disassemble } else { springtail::disassemble };
+            let listing = list(&program.module, &target, options);
             output::print(listing.map_err(|error| program.origin.failure(error))?)?;
         }
         Command::Check { input, machine } => {

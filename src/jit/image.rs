@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use springtail_abi::FrameTable;
 use springtail_objfile::Machine;
-use springtail_runtime::{CodeMemory, Pieces, RegisteredTable, Request, UnwindTables};
+use springtail_runtime::{CodeMemory, GuardSites, Pieces, RegisteredTable, Request, UnwindTables};
 
 use super::bindings::Bindings;
 use super::tools::{self, Announcement};
@@ -40,6 +40,7 @@ pub(super) struct BatchId(usize);
 pub(super) struct Batch {
     pub frame_table: Option<RegisteredTable>,
     pub announcement: Announcement,
+    pub guard_sites: GuardSites,
     pub pieces: Pieces,
     /// The instructions of each function, in order, with its id until it is freed.
     pub functions: Vec<(Range<usize>, Option<FuncId>)>,

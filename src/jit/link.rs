@@ -139,6 +139,8 @@ impl Image {
         write(code_at, &code);
         write(frame_table_at, &frame_table);
         memory.publish(code_at, code.len())?;
+        // SAFETY: the code is written, and freeing the batch forgets its sites.
+        batch.guard_sites = unsafe { super::guards::register(&text, code_at, memory, bindings) }?;
 
         let instructions = |it: &Placed<'_>| function_at(it)..function_at(it) + it.code.code_size as usize;
         batch.functions = text.functions().iter().map(|it| (instructions(it), Some(it.id))).collect();
@@ -171,6 +173,9 @@ impl Image {
             // A definition that is not finalised could still be taken back.
             for call in &function.code.inlined {
                 bindings.require(module, RelocationTarget::Symbol(call.callee.into()), function.id.into())?;
+            }
+            for site in &function.code.guards {
+                bindings.require(module, RelocationTarget::Symbol(site.guard), function.id.into())?;
             }
             for relocation in &function.code.relocations {
                 bindings.require(module, relocation.target, function.id.into())?;

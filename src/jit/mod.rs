@@ -3,6 +3,7 @@
 mod bindings;
 mod entry;
 mod free;
+mod guards;
 mod guest;
 mod image;
 mod install;

@@ -20,6 +20,7 @@ mod encodings;
 mod explicit_frames;
 mod faults;
 mod generated;
+mod guards;
 mod guest_programs;
 mod guest_runtime;
 mod heap;
