@@ -93,10 +93,10 @@ impl From<Value> for Address {
 /// ```
 #[derive(Debug)]
 pub struct FunctionBuilder<'m> {
-    module: &'m mut Module,
-    id: FuncId,
+    pub(crate) module: &'m mut Module,
+    pub(crate) id: FuncId,
     pub(crate) draft: Box<Draft>,
-    slot_address_type: Type,
+    pub(crate) slot_address_type: Type,
 }
 
 impl<'m> FunctionBuilder<'m> {

@@ -28,6 +28,7 @@ mod scalar;
 mod service;
 pub mod text;
 mod types;
+mod unfinished;
 mod verify;
 
 pub use builder::{Address, FunctionBuilder};
@@ -46,6 +47,7 @@ pub use policy::{HeapOp, Policy, Role};
 pub use polls::Polls;
 pub use scalar::Scalar;
 pub use types::{CallConv, Offset, Signature, Type, TypeSet, WordSize};
+pub use unfinished::Unfinished;
 pub use verify::{Verified, Verifier};
 
 /// Makes `vector` hold `len` copies of `value`, keeping its memory.
