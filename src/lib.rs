@@ -91,3 +91,7 @@ pub mod stack {
         ExitFrame, Frame, Frames, Position, Source, Sources, springtail_find_table, walk,
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tutorial.md")]
+struct Tutorial;

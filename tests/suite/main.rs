@@ -44,6 +44,8 @@ mod symbols;
 mod tail_arities;
 #[cfg(unix)]
 mod tail_jumps;
+#[cfg(unix)]
+mod tutorial;
 mod variables;
 mod verifier;
 mod webassembly;
