@@ -1,5 +1,17 @@
-//! Springtail's runtime as `libspringtail_guest.a`. `include/springtail_guest.h` declares its functions.
+//! The C interface of Springtail's runtime. `include/springtail_guest.h` declares and describes its functions.
+//!
+//! Alone it is `libspringtail_guest.a`, for programs that need no compiler. The whole C interface takes it in, and
+//! is written with the same [`boundary`]. The services that guest code imports are in the runtime itself.
 
-pub use springtail_runtime::guest::services::*;
-pub use springtail_runtime::heap::services::*;
-pub use springtail_runtime::springtail_find_table;
+pub mod boundary;
+mod config;
+pub mod error;
+mod process;
+mod remote;
+mod task;
+mod thread;
+mod walk;
+mod world;
+
+pub use config::Config;
+pub use world::World;
