@@ -35,6 +35,8 @@ macro_rules! services {
 services! {
     Spawn "spawn" (Word, Word, Ref) -> Word;
     Myself "self" () -> Word;
+    Local "local" () -> Ref;
+    SetLocal "set_local" (Ref);
     Yield "yield" ();
     Park "park" ();
     ParkFor "park_for" (I64) -> I32;

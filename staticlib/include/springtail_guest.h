@@ -36,6 +36,8 @@ enum {
  * runtime puts the real answer in its place. */
 springtail_process springtail_spawn(springtail_entry entry, uintptr_t word, springtail_ref value);
 springtail_process springtail_self(void);
+springtail_ref springtail_local(void);
+void springtail_set_local(springtail_ref value);
 void springtail_yield(void);
 void springtail_park(void);
 int32_t springtail_park_for(int64_t nanoseconds);

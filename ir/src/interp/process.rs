@@ -98,6 +98,8 @@ pub(super) struct Process<'m> {
     is_started: bool,
     /// A `word` and a `ref`: its arguments until it starts, and what it leaves once it has ended.
     pub pair: [u64; 2],
+    /// The `ref` of `springtail_local`.
+    pub local: u64,
     pub stowed: Stowed<'m>,
     /// What the call that suspended it is to give, in place of what it returned.
     answer: Option<u64>,
@@ -122,6 +124,7 @@ impl Process<'_> {
             entry,
             is_started: false,
             pair,
+            local: 0,
             stowed: Stowed::default(),
             answer: None,
             joiners: Vec::new(),
@@ -204,7 +207,7 @@ impl<'m> Scheduler<'m> {
         self.forget_deadline(name);
         let process = self.process(name);
         (process.state, process.pair) = (State::Ended(ending.status()), ending.leavings(results));
-        process.stowed = Stowed::default();
+        (process.stowed, process.local) = (Stowed::default(), 0);
         let is_released = process.is_released;
         for joiner in std::mem::take(&mut process.joiners) {
             if self.state(joiner) == Some(State::Waiting(Wait::End(name))) {

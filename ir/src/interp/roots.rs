@@ -17,7 +17,7 @@ pub(super) type LiveRefs = HashMap<Value, Vec<Value>>;
 impl<'m> Interpreter<'m> {
     /// Shows a collector each root, and stores what it gives back. The roots of a waiting frame are the `ref`s
     /// that it uses later, and the `ref` words of its slots. Those of the running process come first, from its
-    /// newest frame. The arguments, results and exceptions of processes are roots too.
+    /// newest frame. The arguments, results, exceptions and local values of processes are roots too.
     pub fn visit_roots<H: Host>(
         &mut self,
         host: &mut H,
@@ -30,6 +30,9 @@ impl<'m> Interpreter<'m> {
         let outcome = self.visit_frames(host, &mut running, true, &mut update).and_then(|()| {
             processes.values_mut().try_for_each(|process| {
                 update(host, &mut process.pair[1])?;
+                if process.local != 0 {
+                    update(host, &mut process.local)?;
+                }
                 self.visit_frames(host, &mut process.stowed, false, &mut update)
             })
         });

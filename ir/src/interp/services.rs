@@ -73,6 +73,8 @@ impl Interpreter<'_> {
                 return Ok(self.scheduler.add(child));
             }
             Service::Myself => return Ok(myself),
+            Service::Local => return Ok(self.running().local),
+            Service::SetLocal => self.running().local = first,
             Service::Yield => self.suspend(Wait::Turn),
             Service::Park => self.park(Wait::Wake),
             Service::ParkFor => {

@@ -49,10 +49,11 @@ impl State {
     /// Visits the `ref`s of the running process, and gives the number of frames that it visited.
     pub fn visit_refs(&self, scope: Scope, spacing: Spacing, visit: &mut impl FnMut(&mut usize)) -> usize {
         let (mut record, mut callers) = (self.synced_record(), self.callers.borrow_mut());
-        let (mut own_ask, mut frames) = (self.ask.get(), 0);
-        let outer = callers.iter_mut().rev().map(|caller| (&mut caller.fiber, &mut caller.ask));
-        for (fiber, ask) in [(&mut record.fiber, &mut own_ask)].into_iter().chain(outer) {
-            frames += fiber.visit_refs(scope, spacing, visit);
+        let (mut own_ask, mut frames) = (self.ask.get(), record.visit_refs(scope, spacing, visit));
+        for caller in callers.iter_mut().rev() {
+            frames += caller.fiber.visit_refs(scope, spacing, visit);
+        }
+        for ask in callers.iter_mut().map(|caller| &mut caller.ask).chain([&mut own_ask]) {
             if let Some(Ask::Throw { value, .. }) = ask {
                 visit(value);
             }
@@ -181,6 +182,22 @@ impl Current {
     #[inline]
     pub fn name(&self) -> Name {
         self.0.record().name
+    }
+
+    /// Its local value: a `ref` that starts null, and is a root until the process ends.
+    #[inline]
+    pub fn local(&self) -> usize {
+        self.0.record().local
+    }
+
+    /// Changes its [local value](Current::local).
+    ///
+    /// # Safety
+    ///
+    /// `value` must be a sound `ref`.
+    #[inline]
+    pub unsafe fn set_local(&self, value: usize) {
+        self.0.record().local = value;
     }
 
     /// How many times it has been resumed.

@@ -35,6 +35,8 @@ impl Default for Limits {
 pub(super) struct Record {
     pub fiber: Fiber,
     pub name: Name,
+    /// The `ref` of `springtail_local`.
+    pub local: usize,
     pub slices: usize,
     pub limits: Limits,
     /// The return addresses of the last trace captured.
@@ -44,6 +46,23 @@ pub(super) struct Record {
     /// How often its stack has shrunk unasked, and how often it has since stopped with a stack too large.
     shrinks: u8,
     oversized_stops: u32,
+}
+
+impl Record {
+    /// Visits the `ref`s of its innermost fiber and its local value, and gives the number of frames that it visited.
+    pub fn visit_refs(
+        &mut self,
+        scope: Scope,
+        spacing: Spacing,
+        visit: &mut impl FnMut(&mut usize),
+    ) -> usize {
+        if let Point::Ended(_) = self.fiber.point {
+            self.local = 0;
+        } else if self.local != 0 {
+            visit(&mut self.local);
+        }
+        self.fiber.visit_refs(scope, spacing, visit)
+    }
 }
 
 /// A guest function with a stack of its own: not yet started, suspended, or ended. Dropping it frees the stack and
@@ -73,6 +92,7 @@ impl Process {
         let record = Record {
             fiber,
             name: Name::default(),
+            local: 0,
             slices: 0,
             limits: Limits::default(),
             trace: Box::default(),
@@ -97,12 +117,13 @@ impl Process {
         unsafe { self.0.as_mut() }
     }
 
-    /// A copy that goes on from the same point, with the same name and limits and no slices. Objects that the two
-    /// refer to are shared.
+    /// A copy that goes on from the same point, with the same name, limits and local value, and no slices. Objects
+    /// that the two refer to are shared.
     pub fn try_clone(&self) -> Result<Process, Refusal> {
-        let Record { fiber, name, limits, trace, has_trace, .. } = self.record();
+        let Record { fiber, name, local, limits, trace, has_trace, .. } = self.record();
         let mut copy = Process::of(fiber.try_clone(limits.stack_bytes).ok_or(Refusal::OutOfMemory)?)?;
         let record = copy.record_mut();
+        record.local = *local;
         (record.name, record.limits, record.trace, record.has_trace) =
             (*name, *limits, trace.clone(), *has_trace);
         Ok(copy)
@@ -225,14 +246,14 @@ impl Process {
         unsafe { Trace::new(self.record().fiber.frames().map(|frame| frame.return_address), depth) }
     }
 
-    /// Visits each place where it holds a live `ref`: in frames, registers and overflow arguments, and its argument,
-    /// exception or result. One `ref` may be in several.
+    /// Visits each place where it holds a live `ref`: in frames, registers and overflow arguments, its local value, and
+    /// its argument, exception or result. One `ref` may be in several.
     ///
     /// # Safety
     ///
     /// The process goes on with what `visit` leaves there, which must be sound.
     pub unsafe fn visit_roots(&mut self, mut visit: impl FnMut(&mut usize)) {
-        self.record_mut().fiber.visit_refs(Scope::Inspect, Spacing::USUAL, &mut visit);
+        self.record_mut().visit_refs(Scope::Inspect, Spacing::USUAL, &mut visit);
     }
 }
 

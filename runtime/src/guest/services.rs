@@ -119,6 +119,17 @@ services! {
         current(Current::name)
     }
 
+    /// The [local value](Current::local) of this process.
+    fn springtail_local() -> usize {
+        current(Current::local)
+    }
+
+    /// Changes that.
+    fn springtail_set_local(value: usize) {
+        // SAFETY: the caller vouches for the value.
+        current(|current| unsafe { current.set_local(value) });
+    }
+
     /// Goes to the back of the queue.
     fn springtail_yield() {
         current(Current::yield_now);

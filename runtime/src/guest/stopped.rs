@@ -155,7 +155,7 @@ impl Stopped {
 
 impl Process {
     fn visit_refs(&mut self, scope: Scope, spacing: Spacing, visit: &mut impl FnMut(&mut usize)) -> Visited {
-        Visited { processes: 1, frames: self.record_mut().fiber.visit_refs(scope, spacing, visit) }
+        Visited { processes: 1, frames: self.record_mut().visit_refs(scope, spacing, visit) }
     }
 }
 

@@ -60,7 +60,15 @@ fn wanted_of_guests() -> BTreeSet<String> {
     let others = "StackAdd,Poll,Trap,throw,rethrow,load User,load Pinned,store User,store Pinned,many results,\
         root slot,irreducible,nopoll,traced,covered handler,covered tailcall,handler in a loop,tailcall with a stackptr";
     wanted.extend(others.split(',').map(String::from));
-    let unused = ["set_stack_limit", "set_trace_depth", "trace_file", "trace_column", "print_trace"];
+    let unused = [
+        "local",
+        "set_local",
+        "set_stack_limit",
+        "set_trace_depth",
+        "trace_file",
+        "trace_column",
+        "print_trace",
+    ];
     wanted.extend(
         Service::ALL
             .iter()
