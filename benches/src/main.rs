@@ -8,6 +8,7 @@ mod measure;
 mod naive;
 mod rows;
 mod side;
+mod sizes;
 mod springtail_side;
 mod startup;
 mod workload;

@@ -71,7 +71,7 @@ impl<T: Emit> Compile for Compiler<T> {
         Selector::run(&*target, module, function, signature, cfg, options.level, selected);
         end_of(Phase::Select);
 
-        liveness.compute(function, cfg, &mut selected.selection);
+        liveness.compute(function, cfg, &mut selected.selection, options.few_registers).map_err(refuse)?;
         end_of(Phase::Liveness);
 
         let few_registers = options.few_registers;

@@ -2,5 +2,6 @@
 
 pub mod programs;
 pub mod random;
+pub mod shapes;
 pub mod signatures;
 pub mod tools;

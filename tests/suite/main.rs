@@ -38,6 +38,7 @@ mod policies;
 mod program;
 #[cfg(unix)]
 mod selection;
+mod sizes;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod stepping;
 mod symbols;

@@ -12,6 +12,7 @@ use springtail_ir::Value;
 use super::registers::Held;
 use super::resolve::Root;
 use super::{Allocator, Context, Spills, Walk};
+use crate::liveness::MAX_LIVE_ROOTS;
 use crate::select::{NextUse, Selection, ValueInfo, widen};
 use crate::{Reg, RegClass};
 
@@ -77,7 +78,9 @@ impl Walk<'_> {
         let held = self.record_registers();
         let state = &mut *self.state;
         let start = state.poll_values.len() as u32;
-        state.poll_values.extend_from_slice(state.roots.live());
+        if state.poll_values.len() <= MAX_LIVE_ROOTS {
+            state.poll_values.extend_from_slice(state.roots.live());
+        }
         state.polls[index] = Poll { held, roots: start..state.poll_values.len() as u32 };
     }
 

@@ -31,7 +31,7 @@ pub use guest::keep_register;
 pub use resolve::{Action, Allocation, Origin, Root};
 
 use crate::cfg::Cfg;
-use crate::liveness::Liveness;
+use crate::liveness::{Liveness, MAX_LIVE_ROOTS, too_many_roots};
 use crate::select::{Location, NextUse, Selection, widen};
 use crate::{Machine, Reg, RegClass, RegSet, refill};
 use registers::{Held, Registers, Roots};
@@ -156,7 +156,7 @@ struct Walk<'a> {
 }
 
 impl Allocator {
-    /// Fails if the frame is too large.
+    /// Fails if the frame is too large, or has too many roots.
     pub fn run(&mut self, context: Context, selection: &mut Selection) -> Result<(), String> {
         let Context { machine, function, cfg, liveness, .. } = context;
         let (values, blocks) = (selection.values.len(), function.blocks().len());
@@ -206,6 +206,10 @@ impl Allocator {
         cfg.order.iter().for_each(|&block| walk.allocate_block(block));
         while let Some(block) = walk.state.merges.pop() {
             walk.join_edges(block);
+        }
+        // The walk stops listing roots once it is past the limit.
+        if self.root_values.len() + self.poll_values.len() > MAX_LIVE_ROOTS {
+            return Err(too_many_roots("safepoints"));
         }
         self.resolve(context, selection)
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::choice::Taste;
 use super::registers::Held;
 use super::{Step, Walk};
+use crate::liveness::MAX_LIVE_ROOTS;
 use crate::select::{Location, NextUse, Node, NodeKind, Operand, Role};
 use crate::{Reg, RegSet};
 
@@ -229,9 +230,11 @@ impl Walk<'_> {
         operands.for_each(|operand| self.define(self.selection.operands[operand]));
 
         // Results and parameters that will meet calls move now, once, and not on each path to a call.
-        let first_move = self.state.moves.len();
-        self.shelter(self.state.registers.occupied() - self.preserved, false);
-        self.finish_parallel(first_move);
+        if node + 1 < self.selection.nodes_of(self.block).end {
+            let first_move = self.state.moves.len();
+            self.shelter(self.state.registers.occupied() - self.preserved, false);
+            self.finish_parallel(first_move);
+        }
     }
 
     /// Moves the values in `exposed` registers to free preserved ones, the most wanted first, as part of an
@@ -272,7 +275,9 @@ impl Walk<'_> {
             }
         }
         let state = &mut *self.state;
-        if let Some(roots) = state.roots.take_if_changed() {
+        if let Some(roots) =
+            state.roots.take_if_changed().filter(|_| state.root_values.len() <= MAX_LIVE_ROOTS)
+        {
             state.last_roots = state.root_values.len() as u32;
             state.root_values.extend_from_slice(roots);
         }

@@ -128,8 +128,7 @@ impl<S: Spans> Emitter<S> {
             CallConv::Guest => FrameKind::Guest { pinned: context.module.pinned_words() },
             _ => FrameKind::Native,
         };
-        self.safepoints.write(&self.code, target.machine(), context, out);
-        Ok(())
+        self.safepoints.write(&self.code, target.machine(), context, out)
     }
 
     /// What each safepoint of the latest function is.

@@ -5,6 +5,7 @@ use springtail_ir::{Slot, Value};
 
 use super::{Code, Context, Label, Spans};
 use crate::allocate::{Root, keep_register};
+use crate::liveness::{MAX_LIVE_ROOTS, too_many_roots};
 use crate::select::{Location, NextUse, Role};
 use crate::{CompiledFunction, Frame, Machine, Safepoint};
 
@@ -45,7 +46,7 @@ impl Safepoints {
         machine: &Machine,
         context: &Context<Form>,
         out: &mut CompiledFunction,
-    ) {
+    ) -> Result<(), String> {
         let (frame, allocation) = (&code.frame, context.allocation);
         let (word, least_frame) =
             (machine.word.bytes(), machine.guest.as_ref().map_or(0, |it| it.least_frame));
@@ -76,7 +77,10 @@ impl Safepoints {
             };
             // Many safepoints in a row may share one large set.
             let key = self.overflow.is_empty().then_some(live);
-            if key.is_none() || std::mem::replace(&mut previous, key) != key {
+            let is_same = |(old, new): (Option<&[Root]>, Option<&[Root]>)| {
+                old.zip(new).is_some_and(|(old, new)| std::ptr::eq(old, new)) || old == new
+            };
+            if !previous.zip(key).is_some_and(is_same) {
                 previous = key;
                 self.sorted.clone_from(&self.overflow);
                 self.sorted.extend(live.into_iter().flat_map(|live| live.iter().chain(&self.declared)));
@@ -85,6 +89,9 @@ impl Safepoints {
                 let start = out.roots.len() as u32;
                 out.roots.extend(self.sorted.iter().map(|root| root.offset));
                 roots = start..out.roots.len() as u32;
+                if out.roots.len() > MAX_LIVE_ROOTS {
+                    return Err(too_many_roots("safepoints"));
+                }
             }
             let has_frame = frame.exists && !matches!(site, Site::Entry { .. });
             let frame_size = if has_frame { frame.size } else { least_frame };
@@ -100,6 +107,7 @@ impl Safepoints {
                 inlined,
             });
         }
+        Ok(())
     }
 
     fn find_declared<Form>(&mut self, frame: &Frame, word: u32, context: &Context<Form>) {

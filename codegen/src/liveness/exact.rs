@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use springtail_ir::{Block, Function, Groups, Value};
 
+use super::residency::Residency;
 use super::sets::Sets;
-use super::{Findings, LiveIn, LoopLoad, Outlook};
+use super::{Findings, LiveIn, LoopLoad, MAX_LIVE_ROOTS, Outlook, too_many_roots};
 use crate::cfg::{BlockInfo, Cfg};
 use crate::refill;
 use crate::select::{NextUse, NodeKind, Role, Selection, ValueInfo, widen};
@@ -17,12 +18,9 @@ use crate::select::{NextUse, NodeKind, Role, Selection, ValueInfo, widen};
 const HORIZON: f32 = 100.0;
 /// The chance assumed, at a retreating edge, for what the loop uses.
 const GUESS: f32 = 0.5;
-/// A value is resident if it lives across more than this many blocks for each use, and as many again.
-const BLOCKS_PER_USE: usize = 6;
-/// A loop of up to this many blocks is small.
-const SMALL_LOOP: usize = 24;
-/// How many loops around a use are looked at to judge that.
-const LOOPS_SEEN: usize = 4;
+/// The live sets may have this many entries for each node, and for some more, before more values become resident.
+const ROOM_PER_NODE: usize = 16;
+const SPARE_NODES: usize = 1000;
 /// Keeps chances clear of the slow denormal range.
 const LEAST_CHANCE: f32 = 1e-15;
 
@@ -84,7 +82,8 @@ impl Exact {
         cfg: &Cfg,
         selection: &mut Selection,
         found: &mut Findings,
-    ) {
+        is_stressed: bool,
+    ) -> Result<(), String> {
         // Tracks from earlier functions are stale, since the scans count on.
         self.tracks.resize(self.tracks.len().max(selection.values.len()), Track::LIVE_OUT);
         if self.scan > u32::MAX / 2 {
@@ -92,20 +91,28 @@ impl Exact {
             self.scan = 0;
         }
         let mut pass = Pass { state: self, found };
-        pass.find_live_ins(function, cfg, selection);
+        pass.find_live_ins(function, cfg, selection, is_stressed)?;
         if cfg.has_loops {
             pass.guess_at_headers(function, cfg, selection);
         }
         for &block in cfg.order.iter().rev() {
             pass.scan_block(function, cfg, selection, block);
         }
+        Ok(())
     }
 }
 
 impl Pass<'_> {
-    fn find_live_ins(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
-        let uses = selection.far_uses.iter().map(|&usage| (usage.0.index(), usage));
-        self.state.uses.fill(selection.values.len(), uses);
+    /// Says whether the sets have stayed within `room` entries.
+    fn find_sets(
+        &mut self,
+        function: &Function,
+        cfg: &Cfg,
+        selection: &Selection,
+        residency: Residency,
+        room: usize,
+    ) -> bool {
+        self.found.residents.clear();
         self.state.has_floats = false;
         self.state.sets.start(function.blocks().len());
         for uses in self.state.uses.items().chunk_by(|a, b| a.0 == b.0) {
@@ -113,15 +120,42 @@ impl Pass<'_> {
             let ValueInfo { block: origin, is_root, rep, .. } = selection.value(value);
             self.state.has_floats |= rep.is_float();
             let is_param = origin != Block::ENTRY && function.params(origin).range().contains(&value.index());
-            if !is_param && !is_root && is_seldom_used(cfg, origin, uses) {
-                self.found.forecasts[value.index()].is_resident = true;
+            if !is_root && residency.takes(cfg, origin, is_param, uses) {
                 let last_use = uses.iter().map(|usage| cfg.block(usage.1).rank).fold(0, u32::max);
                 self.found.residents.push((value, last_use));
             } else {
                 self.state.sets.add(cfg, value, origin, uses.iter().map(|usage| usage.1));
+                if self.state.sets.size() > room {
+                    return false;
+                }
             }
         }
         self.state.sets.finish(cfg);
+        self.state.sets.size() <= room
+    }
+
+    fn find_live_ins(
+        &mut self,
+        function: &Function,
+        cfg: &Cfg,
+        selection: &Selection,
+        is_stressed: bool,
+    ) -> Result<(), String> {
+        let uses = selection.far_uses.iter().map(|&usage| (usage.0.index(), usage));
+        self.state.uses.fill(selection.values.len(), uses);
+        let room = (ROOM_PER_NODE * (selection.nodes.len() + SPARE_NODES)).min(MAX_LIVE_ROOTS);
+        let attempts = [(Residency::Seldom, room), (Residency::Far, room), (Residency::All, MAX_LIVE_ROOTS)];
+        // Under stress, some functions act as if they had run out of room.
+        let skipped = if is_stressed && selection.nodes.len().is_multiple_of(4) { 2 } else { 0 };
+        if !attempts[skipped..]
+            .iter()
+            .any(|&(residency, room)| self.find_sets(function, cfg, selection, residency, room))
+        {
+            return Err(too_many_roots("blocks"));
+        }
+        for &(value, _) in &self.found.residents {
+            self.found.forecasts[value.index()].is_resident = true;
+        }
 
         self.found.live_ins.reserve_exact(self.state.sets.size());
         // A header's are wanted before its turn in the scan, which lists those of the other blocks.
@@ -132,6 +166,7 @@ impl Pass<'_> {
             });
             self.found.live_ranges[header.index()] = start..self.found.live_ins.len() as u32;
         }
+        Ok(())
     }
 
     /// Marks what each loop uses, and guesses its outlook for the retreating edges, which the scan meets
@@ -280,8 +315,15 @@ impl Pass<'_> {
         pressure = [pressure[0] + live_in.len() as u32 - floats, pressure[1] + floats];
         for param in function.params(block).iter().filter(|_| block != Block::ENTRY) {
             let track = Some(&tracks[param.index()]).filter(|track| track.scan == scan);
-            self.found.outlooks[param.index()] = track.map_or(Outlook::DEAD, |track| at_start(param, track));
+            let outlook = track.map(|track| at_start(param, track));
+            self.found.outlooks[param.index()] = outlook.unwrap_or(Outlook::DEAD);
             pressure[selection.value(param).rep.class() as usize] += u32::from(track.is_some());
+        }
+        for param in function.params(block).iter().filter(|_| block != Block::ENTRY) {
+            let outlook = &mut self.found.outlooks[param.index()];
+            if self.found.forecasts[param.index()].is_resident && outlook.next == NextUse::NEVER {
+                outlook.next = NextUse::beyond(0.0);
+            }
         }
         if info.is_header || info.parent.is_some() {
             let pressure = if info.is_cold { [0; 2] } else { pressure };
@@ -299,27 +341,4 @@ impl Pass<'_> {
             load = *total;
         }
     }
-}
-
-/// Whether a value defined in `origin` lives across many blocks for each of its uses. A use in a small loop
-/// counts against it however long it lives.
-fn is_seldom_used(cfg: &Cfg, origin: Block, uses: &[(Value, Block)]) -> bool {
-    let (first, least) = (cfg.block(origin).rank, BLOCKS_PER_USE * (uses.len() + 1));
-    if cfg.order.len() - first as usize <= least {
-        return false;
-    }
-    let mut last = first;
-    for &(_, block) in uses {
-        last = last.max(cfg.block(block).rank);
-        let loops = std::iter::successors(cfg.innermost_loop(block), |&header| cfg.block(header).parent);
-        for header in
-            loops.take(LOOPS_SEEN).map(|header| cfg.block(header)).filter(|header| header.rank > first)
-        {
-            if (header.last_rank - header.rank) as usize <= SMALL_LOOP {
-                return false;
-            }
-            last = last.max(header.last_rank);
-        }
-    }
-    (last - first) as usize > least
 }

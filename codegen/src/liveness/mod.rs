@@ -16,6 +16,7 @@
 
 mod coarse;
 mod exact;
+mod residency;
 mod sets;
 
 use std::ops::Range;
@@ -25,6 +26,15 @@ use springtail_ir::{Block, Function, Value};
 use crate::cfg::Cfg;
 use crate::select::{NextUse, Selection, widen};
 use crate::{Reg, refill};
+
+/// The most that a function's live roots may come to, summed over its blocks or over its safepoints. Nothing
+/// else costs more than in proportion to the function's size.
+pub const MAX_LIVE_ROOTS: usize = 1 << 25;
+
+/// The error for passing that at these `places`.
+pub fn too_many_roots(places: &str) -> String {
+    format!("the live roots, summed over the {places}, pass the limit of {MAX_LIVE_ROOTS}")
+}
 
 /// What lies ahead of a value at the start of a block.
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +106,14 @@ pub struct Liveness {
 }
 
 impl Liveness {
-    pub fn compute(&mut self, function: &Function, cfg: &Cfg, selection: &mut Selection) {
+    /// Fails if too many roots are live in too many blocks.
+    pub fn compute(
+        &mut self,
+        function: &Function,
+        cfg: &Cfg,
+        selection: &mut Selection,
+        is_stressed: bool,
+    ) -> Result<(), String> {
         let (found, values) = (&mut self.found, selection.values.len());
         refill(&mut found.forecasts, values, Forecast::NONE);
         // Each parameter's outlook is written before anything reads it, but for the entry block's.
@@ -109,8 +126,9 @@ impl Liveness {
         self.is_coarse = !selection.needs_exact_liveness;
         if self.is_coarse {
             self.coarse.compute(function, cfg, selection, found);
+            Ok(())
         } else {
-            self.exact.compute(function, cfg, selection, found);
+            self.exact.compute(function, cfg, selection, found, is_stressed)
         }
     }
 

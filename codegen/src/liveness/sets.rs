@@ -32,12 +32,14 @@ pub(super) struct Sets {
     /// For each block, the number and the live mask of each batch that reaches it.
     found: Vec<(Block, (u32, u64))>,
     by_block: Groups<(u32, u64)>,
+    size: usize,
 }
 
 impl Sets {
     pub fn start(&mut self, blocks: usize) {
         self.values.clear();
         self.found.clear();
+        self.size = 0;
         refill(&mut self.masks, blocks, Masks::default());
         refill(&mut self.news, blocks.div_ceil(BATCH), 0);
     }
@@ -59,9 +61,9 @@ impl Sets {
         self.by_block.fill(self.masks.len(), self.found.iter().map(|&(block, batch)| (block.index(), batch)));
     }
 
-    /// The sum of the sizes of the sets.
+    /// The sum of the sizes of the sets, without the batch at hand.
     pub fn size(&self) -> usize {
-        self.found.iter().map(|(_, (_, mask))| mask.count_ones() as usize).sum()
+        self.size
     }
 
     /// Visits the values that are live into `block`, in rising order.
@@ -116,6 +118,7 @@ impl Sets {
         for block in self.touched.drain(..) {
             let Masks { live, .. } = std::mem::take(&mut self.masks[block.index()]);
             self.found.push((block, (batch, live)));
+            self.size += live.count_ones() as usize;
         }
     }
 }
