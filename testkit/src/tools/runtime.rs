@@ -11,17 +11,24 @@ use super::{Platform, Toolchain, run, skip};
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 impl Toolchain {
-    /// The arguments that give C the runtime's header and link with the runtime. They go after the objects.
+    /// The runtime's library.
     #[track_caller]
-    pub fn guest_runtime(&self) -> Option<Vec<OsString>> {
+    pub fn guest_library(&self) -> Option<&'static Path> {
         static LIBRARIES: [OnceLock<Option<PathBuf>>; Platform::ALL.len()] = [const { OnceLock::new() }; _];
         let platform = self.platform();
         let index = Platform::ALL.iter().position(|&each| each == platform).expect("its programs can be run");
-        let Some(library) = LIBRARIES[index].get_or_init(|| build(platform)) else {
+        let library = LIBRARIES[index].get_or_init(|| build(platform)).as_deref();
+        if library.is_none() {
             skip(&format!("Rust's standard library for {platform} is not installed"));
-            return None;
-        };
-        let system: &[&str] = match platform.is_windows() {
+        }
+        library
+    }
+
+    /// The arguments that give C the runtime's header and link with the runtime. They go after the objects.
+    #[track_caller]
+    pub fn guest_runtime(&self) -> Option<Vec<OsString>> {
+        let library = self.guest_library()?;
+        let system: &[&str] = match self.platform().is_windows() {
             true => &["-lntdll", "-luserenv", "-lws2_32", "-ldbghelp"],
             false => &["-lpthread", "-ldl", "-lm"],
         };

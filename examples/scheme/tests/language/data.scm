@@ -1,0 +1,57 @@
+;; Lists, vectors, strings, characters and symbols.
+(define (show . values) (write values) (newline))
+
+(define values '(() (1) #(1) "s" #\c s #f 1))
+(for-each (lambda (test) (for-each (lambda (x) (display (if (test x) "x" "."))) (cons car values)) (display " "))
+          (list procedure? null? pair? list? vector? string? char? symbol? boolean?))
+(newline)
+(show (eq? 'a 'a) (eq? (list 1) (list 1)) (eqv? #\a #\a) (equal? '(1 #(2 "x") 1.5) (list 1 (vector 2 "x") 1.5)))
+(show (equal? "ab" "ac") (equal? '#(1) '#(1 2)) (equal? '(1) '(1 . 2)))
+
+(define l (list 1 2 3 4))
+(show (cadr l) (cddr l) (caddr l) (cdddr l) (cadddr l) (caar '((1))) (cdar '((1 . 2))) (length l) (reverse l))
+(show (append) (append '(1) 2) (append '(1) '() '(2) '(3)) (list-tail l 4) (list-ref l 2) (make-list 2 'x) (list-copy '(1 . 2)))
+(show (memq 'b '(a b)) (memv 1.5 '(1.5)) (member "a" '("b" "a")) (member 2.0 l =) (memq 'z l))
+(show (assq 'b '((a 1) (b 2))) (assv 2 '((1 . 1))) (assoc "k" '(("k" . 1))) (assoc 2.0 '((2 . x)) =))
+(show (map - l) (map + l '(10 20)))
+(for-each (lambda (a b) (display (* a b))) l l)
+(set-car! l 'first)
+(list-set! l 1 'second)
+(set-cdr! (cddr l) 'end)
+(show l (list? l))
+(set-cdr! (cddr l) l)
+(show (list? l))
+
+(define v (make-vector 4 'x))
+(vector-set! v 0 (list 1))
+(vector-fill! v 1.5 2)
+(show v (vector-length v) (vector-ref v 0) (vector) (vector->list v 1 3) (list->vector '(1 2)) (vector-copy v 3))
+(show (vector-append '#(1) '#() '#(2)) (vector-map + '#(1 2) '#(10 20 30)))
+(vector-for-each display '#(1 2 3))
+
+;; A large vector is old from the start, so this needs the barrier.
+(define large (make-vector 1200))
+(do ((i 0 (+ i 400))) ((= i 1200)) (vector-set! large i (list i)))
+(show (vector-ref large 800) (vector-ref large 1199))
+
+(define s (make-string 3 #\a))
+(string-set! s 1 #\λ)
+(show s (string-length s) (string-ref s 1) (substring "hello" 1 3) (string-append "a" "" "bc") (string #\x #\y))
+(show (string->list "abc" 1) (list->string '(#\a)) (string-copy "abc" 1 2) (string-upcase "aB1") (string-downcase "aB1"))
+(string-fill! s #\z 1)
+(string-for-each write-char (string-map char-upcase s))
+(show (string=? "a" "a" "a") (string<? "ab" "abc") (string>? "b" "ab") (string<=? "b" "a") (string>=? "a" "a" "b"))
+(show (char->integer #\A) (integer->char 955) (char<? #\a #\b #\c) (char>? #\a #\b) (char=? #\a #\a) (char<=? #\b #\a) (char>=? #\b #\a))
+(show (map char-alphabetic? '(#\a #\Z #\1)) (char-numeric? #\7) (char-whitespace? #\newline) (char-upper-case? #\a) (char-lower-case? #\a) (digit-value #\7))
+
+(define name (string #\n #\e #\w))
+(define made (string->symbol name))
+(string-set! name 0 #\f)
+(show (eq? made 'new) (symbol->string made) (eq? (string->symbol "car") 'car) (eq? (string->symbol "q1") (string->symbol "q1")))
+
+(show "q\"\\\n\t\x1;\
+       end" #\space #\newline #\x1 #\( '|two words| '|| '|1| '|+1| '+ '... "é€😀")
+(display '("a b" #\c |d e| (1 . 2)))
+(write-string " done" (current-output-port))
+(flush-output-port)
+(newline)

@@ -1,0 +1,28 @@
+;; Deep recursion, and proper tail calls.
+(define (show . values) (write values) (newline))
+(define (depth n) (if (= n 0) 0 (+ 1 (depth (- n 1)))))
+(show (depth 100000) (length (map - (make-list 100000 1))))
+
+;; With each tail position in turn, the loop has no room for a frame a round.
+(define (go-round position n)
+  (define (again) (go-round position (- n 1)))
+  (case (if (= n 0) 'end position)
+    ((end) 'done)
+    ((if) (if n (again) #f))
+    ((cond) (cond (#f 1) (n => (lambda (n) (again)))))
+    ((and) (and n (or #f (again))))
+    ((when) (when n (unless #f (again))))
+    ((do) (do () (#t (again))))
+    ((guard) (guard (e (#t (again))) (raise 'e)))
+    ((unknown) (let* ((f (car (list again)))) (f)))
+    ((rest) ((car (list (lambda rest (again)))) 1 2))
+    ((apply) (apply go-round position (list (- n 1))))
+    ((long) (apply (lambda (a b c d e f g h) (again)) '(1 2 3 4 5 6 7 8)))
+    ((not-tail) (list (again)))))
+
+(define main (self))
+(define (attempt position) (guard (e (#t e)) (go-round position 5000)))
+(spawn (lambda ()
+         (limit-stack! 16384)
+         (send main (map attempt '(if cond and when do guard unknown rest apply long not-tail)))))
+(show (receive))
