@@ -214,3 +214,20 @@ fn wrong_registers_at_a_poll_are_refused() {
         poll(allocation).live_registers = poll(allocation).ref_registers;
     });
 }
+
+/// With a sweep for each level, this would take minutes.
+#[test]
+fn the_demands_of_a_deep_nest_of_loops_settle() {
+    const DEPTH: usize = 2000;
+    let mut source =
+        String::from("import fn c @g(word) nogc\nfn c @f(%x: word, %y: f64) -> f64 {\n jump h1(%x)\n");
+    for level in 1..=DEPTH {
+        let (outer, inner) =
+            (level - 1, if level < DEPTH { format!("h{}(%x)", level + 1) } else { format!("l{level}") });
+        source += &format!(
+            "h{level}(%i{level}: word):\n %c{level} = eq %i{level}, 0\n br %c{level}, l{outer}, {inner}\n"
+        );
+        source += &format!("l{level}:\n call @g(%i{level})\n jump h{level}(0)\n");
+    }
+    assert_eq!(compile(&(source + "l0:\n ret %y\n}"), None), Ok(()));
+}

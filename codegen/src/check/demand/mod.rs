@@ -12,8 +12,7 @@
 //! Sets only grow as loops bring more demands round, so the work ends.
 
 mod places;
-
-use std::collections::BinaryHeap;
+mod worklist;
 
 use springtail_ir::{Block, CallConv, Edge, Value};
 
@@ -24,6 +23,7 @@ use crate::allocate::{Action, Origin};
 use crate::select::{NodeKind, Role};
 use crate::{Place, RegClass, RegSet, Rep};
 use places::{ARGUMENTS, Demands, ROOTS, lost};
+use worklist::Worklist;
 
 struct Proof<'a, Form> {
     subject: &'a Subject<'a, Form>,
@@ -44,22 +44,10 @@ impl<Form> Subject<'_, Form> {
         let (now, handler, renamed) = (Demands::NONE, [Trie::EMPTY; 3], Vec::new());
         let mut proof =
             Proof { subject: self, tries, claims, starts, now, handler, has_handler_demands: false, renamed };
-        // Each sweep takes its blocks from the last to the first, and leaves retreating edges to the next.
-        let (mut sweep, mut next) = (BinaryHeap::from_iter(0..cfg.order.len() as u32), BinaryHeap::new());
-        let mut is_waiting = vec![true; cfg.order.len()];
-        while let Some(rank) = sweep.pop() {
-            is_waiting[rank as usize] = false;
-            let block = cfg.order[rank as usize];
+        let mut worklist = Worklist::new(cfg);
+        while let Some(block) = worklist.pop() {
             if proof.block(block)? {
-                for &source in cfg.sources(block) {
-                    let source = cfg.block(source).rank;
-                    if !std::mem::replace(&mut is_waiting[source as usize], true) {
-                        if source < rank { sweep.push(source) } else { next.push(source) }
-                    }
-                }
-            }
-            if sweep.is_empty() {
-                std::mem::swap(&mut sweep, &mut next);
+                cfg.sources(block).iter().for_each(|&source| worklist.push(source));
             }
         }
         proof.now = proof.starts[Block::ENTRY.index()];
