@@ -265,8 +265,7 @@ fn a_linked_program_invalidates_its_guards() {
         import fn c @report(i32, i64, i64, i32)";
     let c = r#"
         #include <stdio.h>
-        #include "springtail_guest.h"
-        void springtail_invalidate(void *guard);
+        #include "springtail_runtime.h"
         uint32_t of_c;
         int from_c(void) { springtail_invalidate(&of_c); return 0; }
         void report(int a, int64_t b, int64_t c, int d) { printf("%d %d %d %d", a, (int)b, (int)c, d); }"#;
