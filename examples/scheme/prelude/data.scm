@@ -36,9 +36,8 @@
           ((not (eq? count required)) (%wrong-count required has-rest count)))))
 
 (define (%wrong-count required has-rest count)
-  (error (string-append "wrong number of arguments: expected " (if has-rest "at least " "") (%fixnum->string required 10)
-                        ", but got")
-         count))
+  (let ((expected (string-append (if has-rest "at least " "") (%fixnum->string required 10))))
+    (error (string-append "wrong number of arguments: expected " expected ", but got") count)))
 
 ;; The one optional argument in a rest list.
 (define (%optional rest default)
@@ -144,7 +143,8 @@
 
 (define-inline (vector-length v) (%vector-length (%vector "vector-length" v)))
 (define-inline (vector-ref v i) (%vector-ref v (%index "vector-ref" i (%vector-length (%vector "vector-ref" v)))))
-(define-inline (vector-set! v i x) (%vector-set! v (%index "vector-set!" i (%vector-length (%vector "vector-set!" v))) x))
+(define-inline (vector-set! v i x)
+  (%vector-set! v (%index "vector-set!" i (%vector-length (%vector "vector-set!" v))) x))
 
 ;; The start and end that a procedure's last arguments give, which both are optional.
 (define (%start who range length) (if (null? range) 0 (%index who (%car range) (+ (%end who range length) 1))))

@@ -27,7 +27,8 @@ impl Init {
     }
 
     pub fn accepts(&self, count: usize) -> bool {
-        matches!(self, Init::Lambda(params, has_rest, _) if count == params.len() || *has_rest && count + 1 >= params.len())
+        let Init::Lambda(params, has_rest, _) = self else { return false };
+        count == params.len() || *has_rest && count + 1 >= params.len()
     }
 }
 
@@ -67,6 +68,12 @@ impl Definition {
 pub enum Item<'d> {
     Definition(Definition),
     Expression(&'d Datum),
+}
+
+impl Item<'_> {
+    fn definition(&self) -> Option<&Definition> {
+        if let Item::Definition(definition) = self { Some(definition) } else { None }
+    }
 }
 
 /// What happens before the last expression of a scope.
@@ -189,8 +196,7 @@ impl Expander {
     ) -> Result<Expr> {
         self.scoped(|this| {
             let first = this.scope.locals.len();
-            for item in items {
-                let Item::Definition(Definition { name, at, .. }) = item else { continue };
+            for Definition { name, at, .. } in items.iter().filter_map(Item::definition) {
                 if this.scope.locals[first..].iter().any(|local| local.0 == *name) {
                     return at.fail(format!("`{name}` is bound twice"));
                 }
@@ -200,13 +206,10 @@ impl Expander {
             let vars: Vec<Var> = this.scope.locals[first..].iter().map(|local| local.1).collect();
             let (mut steps, mut next, mut rest) = (Vec::new(), vars.iter().copied(), items);
             while let Some(item) = rest.first() {
-                let fixed = |(item, var): (_, Var)| match item {
-                    &Item::Definition(ref it) if this.is_fixed(it) && !this.vars[var].is_early => {
-                        Some((var, it))
-                    }
-                    _ => None,
-                };
-                let group: Vec<_> = rest.iter().zip(next.clone()).map_while(fixed).collect();
+                let is_fixed =
+                    |&(var, it): &(Var, &Definition)| this.is_fixed(it) && !this.vars[var].is_early;
+                let group: Vec<_> =
+                    next.clone().zip(rest.iter().map_while(Item::definition)).take_while(is_fixed).collect();
                 rest = &rest[group.len().max(1)..];
                 steps.push(match item {
                     Item::Expression(datum) => Step::Effect(this.expr(datum)?),
@@ -254,10 +257,9 @@ impl Expander {
             |form: &&Datum| form.list().and_then(|items| self.keyword(items.first()?)) == Some("import");
         let (mut items, mut seen) = (Vec::new(), HashSet::new());
         self.items(&forms[forms.iter().take_while(is_import).count()..], &mut items)?;
-        let definitions =
-            items.iter().filter_map(|item| if let Item::Definition(it) = item { Some(it) } else { None });
-        self.assigned
-            .extend(definitions.clone().map(|it| it.name.clone()).filter(|name| !seen.insert(name.clone())));
+        let definitions = items.iter().filter_map(Item::definition);
+        let again = definitions.clone().filter(|it| !seen.insert(&it.name));
+        self.assigned.extend(again.map(|it| it.name.clone()));
         for definition in definitions {
             let var = self.global(&definition.name);
             if self.is_interactive {

@@ -299,7 +299,17 @@ impl Expander {
             args.push(list);
         }
         let outer = mem::replace(&mut self.scope, Scope { locals: Vec::new(), is_prelude: true });
-        let steps = params.iter().zip(args).map(|(name, arg)| Step::Value(self.declare(name), arg)).collect();
+        let mut steps = Vec::new();
+        for (name, arg) in params.iter().zip(args) {
+            let var = self.declare(name);
+            match arg.op {
+                // So a name for an error is loaded only on the way to that.
+                Op::Literal(shape) if !matches!(shape, Shape::List(..) | Shape::Vector(_)) => {
+                    self.vars[var].constant = Some(shape)
+                }
+                _ => steps.push(Step::Value(var, arg)),
+            }
+        }
         let body = self.sequence(body)?;
         self.scope = outer;
         Ok(self.finish(steps, body))
