@@ -23,14 +23,21 @@ typedef struct springtail_remote springtail_remote;
 /* How a process or a callback ended. */
 enum { SPRINGTAIL_RETURNED, SPRINGTAIL_THREW, SPRINGTAIL_HALTED, SPRINGTAIL_KILLED };
 
-/* The codes of the runtime's own exceptions. */
+/* The reasons for traps, which are the codes of their exceptions. */
 enum {
+    SPRINGTAIL_UNREACHABLE = -1,
+    SPRINGTAIL_DIVIDE_BY_ZERO = -2,
+    SPRINGTAIL_OVERFLOW = -3,
+    SPRINGTAIL_OUT_OF_BOUNDS = -4,
+    SPRINGTAIL_BAD_CONVERSION = -5,
     SPRINGTAIL_BAD_CALL = -6,
     SPRINGTAIL_STACK_OVERFLOW = -7,
     SPRINGTAIL_OUT_OF_MEMORY = -8,
     SPRINGTAIL_PINNED = -9,
-    SPRINGTAIL_BAD_PROCESS = -10
+    SPRINGTAIL_BAD_PROCESS = -10,
+    SPRINGTAIL_COMPILE_FAILED = -11
 };
+#define SPRINGTAIL_USER_TRAP(number) (-65537 - (number))
 
 /* Processes. A C function that calls springtail_park_for or springtail_join must return what that gives, since the
  * runtime puts the real answer in its place. */

@@ -56,17 +56,6 @@ bool springtail_error_raise(const char *message, springtail_error **error);
 /* Frees the error, if there is one, and sets the variable to NULL. */
 void springtail_error_clear(springtail_error **error);
 
-/* The reasons for traps are the codes of their exceptions. springtail_guest.h has the others. */
-enum {
-    SPRINGTAIL_UNREACHABLE = -1,
-    SPRINGTAIL_DIVIDE_BY_ZERO = -2,
-    SPRINGTAIL_OVERFLOW = -3,
-    SPRINGTAIL_OUT_OF_BOUNDS = -4,
-    SPRINGTAIL_BAD_CONVERSION = -5,
-    SPRINGTAIL_COMPILE_FAILED = -11
-};
-#define SPRINGTAIL_USER_TRAP(number) (-65537 - (number))
-
 /* ---- Native stacks (docs/frame-table.md) ---- */
 
 /* The frame of a `c` or `tail` function that is in a safepoint call. It lasts for the visit. */
