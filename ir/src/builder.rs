@@ -101,7 +101,7 @@ pub struct FunctionBuilder<'m> {
 
 impl<'m> FunctionBuilder<'m> {
     pub(crate) fn new(module: &'m mut Module, id: FuncId) -> Self {
-        let mut draft = module.spare_draft.take().unwrap_or_default();
+        let mut draft = module.spare_draft.take().unwrap_or_else(|| Box::new(Draft::for_front_end()));
         let signature = module.function_signature(id);
         draft.start(&signature.params);
         FunctionBuilder { slot_address_type: signature.conv.slot_address_type(), module, id, draft }

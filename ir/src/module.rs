@@ -96,6 +96,11 @@ pub struct Module {
 }
 
 impl Module {
+    /// The most symbols in a module, and the most different signatures.
+    pub const MAX_SYMBOLS: usize = 1 << 24;
+    /// The most bytes in a symbol's name.
+    pub const MAX_NAME_BYTES: usize = 1 << 20;
+
     /// An empty module.
     pub fn new() -> Module {
         Module::default()
@@ -152,6 +157,7 @@ impl Module {
         if let Some(fault) = signature.fault() {
             return Err(Error::new(fault));
         }
+        check_room(self.signatures.len(), "different signatures")?;
         let id = SigId::new(self.signatures.len());
         self.signatures.push(signature.clone());
         self.signature_ids.insert(signature, id);
@@ -286,6 +292,7 @@ impl Module {
             }
             return Err(Error::new("it is already declared in another way").in_symbol(name));
         }
+        check_room(self.by_name.len(), "symbols").map_err(|error| error.in_symbol(name))?;
         let symbol = self.spare_symbols.pop().unwrap_or(Symbol::new(self.declarations.len()));
         let declaration = Declaration { is_thread_local, ..Declaration::new(name, linkage, kind(symbol)) };
         match self.declarations.get_mut(symbol.index()) {
@@ -426,7 +433,20 @@ impl Module {
     }
 }
 
+fn check_room(count: usize, things: &str) -> Result<(), Error> {
+    match count {
+        ..Module::MAX_SYMBOLS => Ok(()),
+        _ => Err(Error::new(format!("a module has at most {} {things}", Module::MAX_SYMBOLS))),
+    }
+}
+
 fn check_name(name: &str) -> Result<(), Error> {
+    if name.len() > Module::MAX_NAME_BYTES {
+        let (start, size, most) = (&name[..name.floor_char_boundary(40)], name.len(), Module::MAX_NAME_BYTES);
+        return Err(Error::new(format!(
+            "the name that starts {start:?} has {size} bytes, and the limit is {most}"
+        )));
+    }
     if name.is_empty() || name.contains('\0') {
         return Err(Error::new(format!("the symbol name {name:?} is empty or holds a NUL")));
     }

@@ -101,13 +101,7 @@ impl Service {
 
     /// Refuses a call that gives it other types than its own.
     pub(crate) fn check(self, params: impl Iterator<Item = Type>, results: &[Type]) -> Result<(), Error> {
-        let (own_params, own_results) = self.types();
-        if params.eq(own_params.iter().copied()) && results == own_results {
-            return Ok(());
-        }
-        let [params, results] = [own_params, own_results]
-            .map(|types| types.iter().map(|ty| ty.name()).collect::<Vec<_>>().join(", "));
-        Err(Error::new(format!("@{} takes ({params}) and gives ({results})", self.name())))
+        check_types(self.name(), self.types(), params, results)
     }
 
     /// Whether its purpose is to suspend, throw, halt, call back or collect, so that a call must be a safepoint.
@@ -119,6 +113,38 @@ impl Service {
                 HeapRefill | HeapAllocate | HeapAllocateFixed | HeapWeak | HeapOwn | HeapCollect
             )
     }
+}
+
+fn check_types(
+    name: &str,
+    own: (&[Type], &[Type]),
+    params: impl Iterator<Item = Type>,
+    results: &[Type],
+) -> Result<(), Error> {
+    if params.eq(own.0.iter().copied()) && results == own.1 {
+        return Ok(());
+    }
+    let [params, results] =
+        [own.0, own.1].map(|types| types.iter().map(|ty| ty.name()).collect::<Vec<_>>().join(", "));
+    Err(Error::new(format!("@{name} takes ({params}) and gives ({results})")))
+}
+
+/// Refuses a call with the wrong signature, if it is of one of the runtime's functions for hosts and collectors.
+pub(crate) fn check_host_call(name: &str, callee: &Signature) -> Result<(), Error> {
+    let own: (&[Type], &[Type]) = match name.strip_prefix("springtail_") {
+        Some("run") => (&[Word, Word, Ref, Word, I32], &[I32]),
+        Some("remote_open") => (&[], &[Word]),
+        Some("remote_wake") => (&[Word, Word], &[I32]),
+        Some("remote_close" | "invalidate") => (&[Word], &[]),
+        Some("stop_world" | "start_world") => (&[], &[]),
+        Some("visit_roots") => (&[I32, Word, Word], &[]),
+        Some("visit_threads") => (&[Word, Word], &[]),
+        _ => return Ok(()),
+    };
+    if callee.conv != CallConv::C {
+        return Err(Error::new(format!("@{name} has the `c` convention")));
+    }
+    check_types(name, own, callee.params.iter().copied(), &callee.results)
 }
 
 /// Refuses a function that no process or callback can start in.

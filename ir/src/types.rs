@@ -239,6 +239,8 @@ pub struct Signature {
 impl Signature {
     /// The most parameters, and the most results, of a `tail` or `guest` signature.
     pub const MAX_TAIL_ARITY: usize = 255;
+    /// The most parameters of a `c` or `stdcall` signature, and the most arguments of a variadic call.
+    pub const MAX_C_ARITY: usize = 65_535;
 
     /// A signature with no marks. [`Signature::from_c`] makes one with structs, unions or narrow integers.
     pub fn new(conv: CallConv, params: &[Type], results: &[Type]) -> Signature {
@@ -288,6 +290,11 @@ impl Signature {
             CallConv::C | CallConv::Stdcall if self.results.len() > 1 => Some(format!(
                 "a `{}` signature has at most one result; `tail` allows several",
                 self.conv.name()
+            )),
+            CallConv::C | CallConv::Stdcall if self.params.len() > Self::MAX_C_ARITY => Some(format!(
+                "a `{}` signature has at most {} parameters",
+                self.conv.name(),
+                Self::MAX_C_ARITY
             )),
             CallConv::Stdcall | CallConv::Tail | CallConv::Guest if self.variadic => {
                 Some("only a `c` signature can be variadic".into())

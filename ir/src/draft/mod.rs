@@ -1,20 +1,20 @@
 //! The one way to write a [`Function`]: below the builder, the parser and the passes.
 //!
 //! A [`Draft`] takes instructions for any block in any order, with variables and forward references among
-//! the operands. Finishing turns the variables into block parameters (`ssa.rs`) and packs each block's
+//! the operands. Finishing turns the variables into block parameters (`ssa/`) and packs each block's
 //! instructions together (`pack.rs`). Front ends use [`FunctionBuilder`](crate::FunctionBuilder) instead.
 
 mod handlers;
+mod limits;
 mod pack;
 mod ssa;
+mod variables;
 
 use crate::{
-    Block, Case, Edge, EdgeData, Error, Function, Inst, List, Op, Run, Slot, SlotData, SourcePos, Type,
-    Value, Variable,
+    Block, Case, Edge, EdgeData, Error, Function, Inst, List, Op, Run, Slot, SlotData, SourcePos, Type, Value,
 };
-
-/// The most instructions, blocks or listed operands in one function.
-pub const MAX_ENTITIES: usize = 1 << 28;
+use limits::Limits;
+use variables::{DraftVariable, Mention};
 
 /// A branch target with its arguments.
 pub type Target<'a> = (Block, &'a [Value]);
@@ -39,30 +39,6 @@ struct DraftBlock {
     last_edge: Option<Edge>,
     handler: Option<Block>,
     traced: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct DraftVariable {
-    ty: Type,
-    /// The last block to mention the variable, and its value there.
-    latest: Option<(Block, Value)>,
-}
-
-/// One `set`, or one `get` whose value the block at hand did not know.
-#[derive(Clone, Copy, Debug)]
-struct Mention {
-    variable: Variable,
-    block: Block,
-    value: Value,
-    /// For a `set`, the next value that the draft made. For a `get`, [`Value::NONE`].
-    set_before: Value,
-}
-
-impl Mention {
-    #[inline]
-    fn is_set(&self) -> bool {
-        self.set_before != Value::NONE
-    }
 }
 
 const RECENT_CONSTANTS: usize = 256;
@@ -94,6 +70,8 @@ pub struct Draft {
     /// A direct-mapped cache, so that most equal constants are one value without any searching.
     recent_constants: Vec<Value>,
     error: Option<Error>,
+    limits: Limits,
+    is_full: bool,
     ssa: ssa::Scratch,
     pack: pack::Scratch,
 }
@@ -119,7 +97,7 @@ impl Draft {
         self.recent_constants.clear();
         self.handler_edges.clear();
         (self.noinline, self.nopoll, self.has_handlers) = (false, false, false);
-        self.error = None;
+        (self.error, self.is_full) = (None, false);
         let entry = self.block(params);
         self.switch_to(entry);
     }
@@ -146,6 +124,9 @@ impl Draft {
     /// Makes a block with these parameters.
     pub fn block(&mut self, params: &[Type]) -> Block {
         let block = Block::new(self.blocks.len());
+        if !self.has_room(block.index(), "blocks") {
+            return Block::ENTRY;
+        }
         let first = self.insts.len();
         for &ty in params {
             self.add(Inst::new(Op::Param, Some(ty), []), Place::Params(block));
@@ -246,8 +227,10 @@ impl Draft {
 
     #[inline]
     fn add(&mut self, inst: Inst, place: Place) -> Value {
-        self.insts.push(inst);
-        self.places.push(place);
+        if self.has_room(self.insts.len(), "instructions and values") {
+            self.insts.push(inst);
+            self.places.push(place);
+        }
         Value::new(self.insts.len() - 1)
     }
 
@@ -324,12 +307,18 @@ impl Draft {
     /// Stores a list of operands.
     #[inline]
     pub fn list(&mut self, values: &[Value]) -> List {
+        if !self.has_room_for_operands(self.lists.len() + values.len()) {
+            return List::EMPTY;
+        }
         self.lists.extend_from_slice(values);
         List::new(self.lists.len() - values.len()..self.lists.len())
     }
 
     fn edge(&mut self, (to, args): Target) -> Edge {
         let edge = Edge::new(self.edges.len());
+        if !self.has_room(edge.index(), "edges") {
+            return Edge::new(0);
+        }
         if let Some(block) = self.block_mut(to) {
             block.last_edge = Some(edge);
         }
@@ -369,6 +358,9 @@ impl Draft {
         let is_i32 = self.ty(operand) == Some(Type::I32);
         let mut table = Vec::new();
         for (value, target) in cases {
+            if self.is_full || !self.has_room(table.len(), "cases in one switch") {
+                break;
+            }
             let shared = self.blocks.get(target.0.index()).and_then(|block| block.last_edge).filter(|edge| {
                 edge.index() >= first && self.lists[self.edges[edge.index()].args.range()] == *target.1
             });
@@ -377,7 +369,7 @@ impl Draft {
                 Ok(unsigned) if is_i32 => i64::from(unsigned as i32),
                 _ => value,
             };
-            table.push(Case { value, edge: (edge.index() - first) as u32 });
+            table.push(Case { value, edge: edge.index().saturating_sub(first) as u32 });
         }
         table.sort_by_key(|case| case.value);
         self.tables.push(table.into());
@@ -387,7 +379,9 @@ impl Draft {
 
     /// Makes a stack slot.
     pub fn slot(&mut self, data: SlotData) -> Slot {
-        self.slots.push(data);
+        if self.has_room(self.slots.len(), "slots") {
+            self.slots.push(data);
+        }
         Slot::new(self.slots.len() - 1)
     }
 
@@ -406,48 +400,6 @@ impl Draft {
         self.insts[forward.index()].args[0] = value;
     }
 
-    /// Declares a variable. It holds zero until it is set.
-    pub fn variable(&mut self, ty: Type) -> Variable {
-        self.variables.push(DraftVariable { ty, latest: None });
-        Variable::new(self.variables.len() - 1)
-    }
-
-    /// Sets a variable at the end of the current block.
-    pub fn set(&mut self, variable: Variable, value: Value) {
-        let (block, ty) = (self.current_block(), self.ty(value));
-        let Some(data) = self.variables.get_mut(variable.index()) else {
-            return self.fail("a variable belongs to another function");
-        };
-        if Some(data.ty) != ty {
-            let found = ty.map_or("something that is no value of this function", Type::name);
-            let message = format!("variable {} is {}, but is set to {found}", variable.index(), data.ty);
-            return self.fail(&message);
-        }
-        data.latest = Some((block, value));
-        self.mentions.push(Mention { variable, block, value, set_before: Value::new(self.insts.len()) });
-        if self.is_terminated() {
-            self.fail("a variable is set after the block's terminator");
-        }
-    }
-
-    /// The value of a variable at the end of the current block.
-    pub fn get(&mut self, variable: Variable) -> Value {
-        let block = self.current_block();
-        match self.variables.get(variable.index()).copied() {
-            Some(DraftVariable { latest: Some((known_in, value)), .. }) if known_in == block => value,
-            Some(DraftVariable { ty, .. }) => {
-                let value = self.forward(ty);
-                self.variables[variable.index()].latest = Some((block, value));
-                self.mentions.push(Mention { variable, block, value, set_before: Value::NONE });
-                value
-            }
-            None => {
-                self.fail("a variable belongs to another function");
-                Value::INVALID
-            }
-        }
-    }
-
     /// Finishes the function. Its values and blocks are numbered afresh: [`Draft::finished_value`] and
     /// [`Draft::finished_block`] give the new numbers. The draft must be started again before more use.
     pub fn finish(&mut self) -> Result<Function, Error> {
@@ -455,20 +407,12 @@ impl Draft {
             self.fail("the draft was not started");
         }
         self.current = None;
-        self.check_size();
         if self.error.is_none() {
             self.construct_ssa();
-            self.check_size();
         }
         match self.error.take() {
             Some(error) => Err(error),
             None => self.pack(),
-        }
-    }
-
-    fn check_size(&mut self) {
-        if self.insts.len().max(self.blocks.len()).max(self.lists.len()) > MAX_ENTITIES {
-            self.fail(&format!("the function has over {MAX_ENTITIES} instructions, blocks or operands"));
         }
     }
 }

@@ -1,9 +1,12 @@
 //! What is wrong with some text, and where.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
 use super::lexer::BYTE_ORDER_MARK;
+use super::spelling::nearest;
+use crate::verify::MAX_ERRORS;
 
 /// A fault in the text form.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,8 +49,8 @@ pub(super) struct Reported;
 
 pub(super) type Checked<T> = Result<T, Reported>;
 
-/// Each diagnostic may cost a pass over a line, so a limit keeps the time linear.
-const MAX_DIAGNOSTICS: usize = 100;
+/// The most bytes of the source that a message quotes in one piece.
+const MAX_QUOTED: usize = 200;
 
 /// Each suggestion costs a pass over all the names, so they stop once this many have been compared.
 const MAX_COMPARISONS: usize = 100_000;
@@ -72,9 +75,13 @@ impl<'s> Report<'s> {
         Report { source, line_starts, diagnostics: Vec::new(), is_cut_short: false, comparisons: 0 }
     }
 
-    /// The source of `span`.
-    pub fn text(&self, span: Span) -> &'s str {
-        &self.source[span.start..span.end]
+    /// The source of `span`, cut short enough for a message.
+    pub fn text(&self, span: Span) -> Cow<'s, str> {
+        let text = &self.source[span.start..span.end];
+        match text.len() {
+            ..=MAX_QUOTED => text.into(),
+            _ => format!("{}...", &text[..text.floor_char_boundary(MAX_QUOTED)]).into(),
+        }
     }
 
     /// The line and column where `span` starts.
@@ -85,7 +92,7 @@ impl<'s> Report<'s> {
     }
 
     pub fn error(&mut self, span: Span, message: impl fmt::Display) -> Reported {
-        if self.diagnostics.len() < MAX_DIAGNOSTICS {
+        if self.diagnostics.len() < MAX_ERRORS {
             let (line, column) = self.locate(span);
             let (message, span) = (message.to_string(), span.start..span.end);
             self.diagnostics.push(Diagnostic { message, span, line, column });
@@ -98,8 +105,8 @@ impl<'s> Report<'s> {
     /// Reports that `span` names no `what`, and suggests the nearest of the spellings that would.
     pub fn unknown(&mut self, span: Span, what: &str, known: impl Iterator<Item: AsRef<str>>) -> Reported {
         let text = self.text(span);
-        let can_afford = self.comparisons < MAX_COMPARISONS;
-        let hint = if can_afford { nearest(text, known.inspect(|_| self.comparisons += 1)) } else { None };
+        let can_afford = self.comparisons < MAX_COMPARISONS && !self.is_cut_short;
+        let hint = if can_afford { nearest(&text, known.inspect(|_| self.comparisons += 1)) } else { None };
         match hint {
             Some(hint) => self.error(span, format!("unknown {what} `{text}`; did you mean `{hint}`?")),
             None => self.error(span, format!("unknown {what} `{text}`")),
@@ -121,6 +128,11 @@ impl<'s> Report<'s> {
         self.diagnostics.is_empty()
     }
 
+    /// Whether there are more errors than are kept, so that looking for others is of no use.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short
+    }
+
     pub fn finish(mut self) -> Vec<Diagnostic> {
         self.diagnostics.sort_by_key(|diagnostic| diagnostic.span.start);
         if let Some(last) = self.diagnostics.last_mut().filter(|_| self.is_cut_short) {
@@ -128,41 +140,6 @@ impl<'s> Report<'s> {
         }
         self.diagnostics
     }
-}
-
-/// The candidate that is fewest edits from `text`, if one is near enough to be what was meant.
-fn nearest(text: &str, candidates: impl Iterator<Item: AsRef<str>>) -> Option<String> {
-    const LONGEST: usize = 64;
-    if text.len() > LONGEST {
-        return None;
-    }
-    let fold = |text: &str| text.to_lowercase().chars().collect::<Vec<char>>();
-    let wanted = fold(text);
-    let limit = (wanted.len() / 3).min(3);
-    let near = candidates.filter_map(|candidate| {
-        let candidate = Some(candidate.as_ref()).filter(|candidate| candidate.len() <= 2 * LONGEST)?;
-        let distance = edit_distance(&wanted, &fold(candidate));
-        (distance <= limit).then(|| (distance, candidate.to_string()))
-    });
-    near.min().map(|(_, candidate)| candidate)
-}
-
-/// How many insertions, deletions, replacements and swaps of neighbours turn `a` into `b`.
-fn edit_distance(a: &[char], b: &[char]) -> usize {
-    let mut row: Vec<usize> = (0..=b.len()).collect();
-    let (mut previous, mut before) = (row.clone(), row.clone());
-    for i in 1..=a.len() {
-        (before, previous, row) = (previous, row, before);
-        row[0] = i;
-        for j in 1..=b.len() {
-            let replace = previous[j - 1] + usize::from(a[i - 1] != b[j - 1]);
-            row[j] = replace.min(previous[j] + 1).min(row[j - 1] + 1);
-            if i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1] {
-                row[j] = row[j].min(before[j - 2] + 1);
-            }
-        }
-    }
-    row[b.len()]
 }
 
 /// Such as "1 result" or "2 results".

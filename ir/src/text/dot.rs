@@ -49,8 +49,23 @@ fn edge_labels(function: &Function, block: Block) -> Vec<String> {
     }
 }
 
-/// `text` as a label whose lines are aligned left. Graphviz reads HTML entities even in plain labels.
+/// `text` as a label whose lines are aligned left. Graphviz reads HTML entities even in plain labels, and can neither
+/// read nor lay out a very long line, so that is wrapped.
 fn string(text: &str) -> String {
-    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;").replace('\n', "\\l");
-    format!("\"{escaped}\"")
+    const WIDTH: usize = 400;
+    let (mut out, mut column) = (String::from('"'), 0);
+    for character in text.chars() {
+        if character == '\n' || column == WIDTH {
+            out += "\\l";
+            column = 0;
+        }
+        match character {
+            '\n' => continue,
+            '\\' | '"' => out.extend(['\\', character]),
+            '&' => out += "&amp;",
+            _ => out.push(character),
+        }
+        column += 1;
+    }
+    out + "\""
 }

@@ -44,9 +44,7 @@ pub(super) fn tokens(source: &str, report: &mut Report) -> Vec<Token> {
         report.error(span, "the text has a NUL byte; if it is UTF-16, save it as UTF-8");
         return vec![Token { kind: Kind::End, span }];
     }
-    let mut tokens = Vec::new();
-    let mut start = source.len() - source.strip_prefix(BYTE_ORDER_MARK).unwrap_or(source).len();
-    let mut line_can_end = false;
+    let (mut tokens, mut start, mut line_can_end) = (Vec::new(), 0, false);
     while let Some(first) = source[start..].chars().next() {
         let rest = &source.as_bytes()[start..];
         let length = match first {
@@ -58,8 +56,9 @@ pub(super) fn tokens(source: &str, report: &mut Report) -> Vec<Token> {
                 }
                 1
             }
+            _ if is_blank(first) => first.len_utf8(),
             _ => {
-                let (kind, length) = token(first, rest);
+                let (kind, length) = token(first, &source[start..]);
                 let span = Span { start, end: start + length };
                 let kind = kind.unwrap_or_else(|message| {
                     report.error(span, message);
@@ -76,13 +75,21 @@ pub(super) fn tokens(source: &str, report: &mut Report) -> Vec<Token> {
     tokens
 }
 
+/// Whether `character` only parts tokens. A byte-order mark is in the middle of files that were joined. The line
+/// breaks that only Unicode has are refused, since editors disagree on whether they end a line.
+fn is_blank(character: char) -> bool {
+    character == BYTE_ORDER_MARK
+        || character.is_whitespace() && !matches!(character, '\u{85}' | '\u{2028}' | '\u{2029}')
+}
+
 fn length_while(bytes: &[u8], accept: impl Fn(u8) -> bool) -> usize {
     bytes.iter().take_while(|&&byte| accept(byte)).count()
 }
 
-/// The kind and length of the token at the start of `rest`, whose first character is `first`.
-fn token(first: char, rest: &[u8]) -> (Result<Kind, String>, usize) {
-    let named = |kind| match name_length(&rest[1..]) {
+/// The kind and length of the token at the start of `text`, whose first character is `first`.
+fn token(first: char, text: &str) -> (Result<Kind, String>, usize) {
+    let rest = text.as_bytes();
+    let named = |kind| match name_length(&text[1..]) {
         _ if rest.get(1) == Some(&b'"') => {
             let (kind, length) = quoted(kind, &rest[1..]);
             (kind, length + 1)
@@ -96,9 +103,9 @@ fn token(first: char, rest: &[u8]) -> (Result<Kind, String>, usize) {
         '$' => named(Kind::Slot),
         '"' => quoted(Kind::String, rest),
         '0'..='9' => (Ok(Kind::Number), number_length(rest)),
-        '_' if name_length(rest) == 1 => (Ok(Kind::Mark), 1),
+        '_' if name_length(text) == 1 => (Ok(Kind::Mark), 1),
         _ if first == '_' || first.is_alphabetic() => {
-            let length = name_length(rest);
+            let length = name_length(text);
             (plain(Kind::Word, &rest[..length]), length)
         }
         '-' if rest.starts_with(b"->") => (Ok(Kind::Mark), 2),
@@ -108,14 +115,19 @@ fn token(first: char, rest: &[u8]) -> (Result<Kind, String>, usize) {
             let length = length_while(rest, |byte| byte != b'\n' && byte != b'\r');
             (Err(format!("unexpected `{first}`; a comment starts with `;`")), length)
         }
+        '\u{201c}'..='\u{201e}' => {
+            let length = length_while(rest, |byte| byte != b'\n' && byte != b'\r');
+            (Err(format!("unexpected `{first}`; a string has straight quotes, `\"`")), length)
+        }
         _ if first.is_ascii_graphic() => (Err(format!("unexpected `{first}`")), 1),
         _ => (Err(format!("unexpected character U+{:04X}", u32::from(first))), first.len_utf8()),
     }
 }
 
 /// The length of a name, with any characters beyond ASCII, which [`plain`] then refuses all at once.
-fn name_length(rest: &[u8]) -> usize {
-    length_while(rest, |byte| is_name_byte(byte) || !byte.is_ascii())
+fn name_length(text: &str) -> usize {
+    let ends = |next: char| if next.is_ascii() { !is_name_byte(next as u8) } else { is_blank(next) };
+    text.find(ends).unwrap_or(text.len())
 }
 
 fn plain(kind: Kind, name: &[u8]) -> Result<Kind, String> {

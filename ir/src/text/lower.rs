@@ -1,11 +1,12 @@
 //! Turns items into a module: declares every symbol, then defines each.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 
 use super::diagnostic::{Checked, Report, Reported, Span};
 use super::policy::PolicyLine;
 use super::quote;
-use super::syntax::{Item, ItemKind, Name, Piece, Settings};
+use super::syntax::{File, Item, ItemKind, Name, Piece};
 use crate::draft::Draft;
 use crate::{Data, DataId, DataItem, Error, FileId, Linkage, Module, Symbol, SymbolKind, Verifier};
 
@@ -21,16 +22,12 @@ pub(super) struct Lowering<'s, 'r, 'm> {
     pub early_guards: Vec<(Symbol, Span)>,
     /// Where each name is first declared, even if the module refused it.
     declared: HashMap<String, Span>,
+    unread: HashSet<Cow<'s, str>>,
 }
 
-/// The module that `items` describe, which is whole and verified if nothing is reported.
-pub(super) fn module<'s>(
-    settings: Settings<'s>,
-    all: Vec<Item<'s>>,
-    file_name: &str,
-    report: &mut Report<'s>,
-) -> Module {
-    let mut module = Module::new();
+/// The module that `text` describes, which is whole and verified if nothing is reported.
+pub(super) fn module<'s>(text: File<'s>, file_name: &str, report: &mut Report<'s>) -> Module {
+    let (mut module, settings) = (Module::new(), &text.settings);
     let file = module.set_text_file(file_name);
     module.set_counted_polls(settings.counted_polls.is_some());
     if let Some((count, span)) = settings.pinned_words
@@ -38,7 +35,7 @@ pub(super) fn module<'s>(
     {
         report.error(span, error.message());
     }
-    items(&mut module, Some(file), settings.policy, all, report);
+    items(&mut module, Some(file), text, report);
     module
 }
 
@@ -46,13 +43,13 @@ pub(super) fn module<'s>(
 pub(super) fn items<'s>(
     module: &mut Module,
     file: Option<FileId>,
-    policy: Option<(PolicyLine<'s>, Span)>,
-    items: Vec<Item<'s>>,
+    File { settings, items, unread }: File<'s>,
     report: &mut Report<'s>,
 ) {
-    let (draft, verifier) = (Draft::default(), Verifier::default());
+    let (draft, verifier) = (Draft::for_front_end(), Verifier::default());
+    let (policy, unread) = (settings.policy, unread.into_iter().map(|name| name.text).collect());
     let (early_guards, declared) = Default::default();
-    let mut lowering = Lowering { module, report, file, draft, verifier, early_guards, declared };
+    let mut lowering = Lowering { module, report, file, draft, verifier, early_guards, declared, unread };
     if let Some((PolicyLine::Bundled, span)) = policy {
         let taken = lowering.module.use_bundled_policy();
         _ = lowering.place(span, taken);
@@ -62,7 +59,10 @@ pub(super) fn items<'s>(
     if let Some((PolicyLine::Own(policy, functions), span)) = policy {
         let is_own = |item: &mut (_, Item)| functions.iter().any(|entry| entry.1.text == item.1.name.text);
         items.extract_if(.., is_own).for_each(|(symbol, item)| lowering.define(symbol, item));
-        if !lowering.report.is_clean() || lowering.set_policy(policy, &functions, span).is_err() {
+        let is_defined =
+            |name: &Name| lowering.module.lookup(&name.text).is_none_or(|it| lowering.module.is_defined(it));
+        let has_bodies = lowering.report.is_clean() || functions.iter().all(|entry| is_defined(&entry.1));
+        if !has_bodies || lowering.set_policy(policy, &functions, span).is_err() {
             return;
         }
     }
@@ -82,6 +82,9 @@ pub(super) fn may_declare(module: &Module, item: &Item) -> bool {
 
 impl Lowering<'_, '_, '_> {
     fn define(&mut self, symbol: Checked<Symbol>, item: Item) {
+        if self.report.is_cut_short() {
+            return;
+        }
         _ = match (symbol.map(|symbol| self.module.declaration(symbol).kind), item.kind) {
             (Ok(SymbolKind::Function(id, _)), ItemKind::Function(_, Some(body))) => {
                 self.define_function(id, item.name.span, &body)
@@ -128,7 +131,9 @@ impl Lowering<'_, '_, '_> {
     pub fn symbol(&mut self, name: &Name) -> Checked<Symbol> {
         match self.module.lookup(&name.text) {
             Some(symbol) => Ok(symbol),
-            None if self.declared.contains_key(&*name.text) => Err(Reported),
+            None if self.declared.contains_key(&*name.text) || self.unread.contains(&*name.text) => {
+                Err(Reported)
+            }
             None => {
                 let known = self.declared.keys().map(|name| quote::name('@', name));
                 Err(self.report.unknown(name.span, "symbol", known))

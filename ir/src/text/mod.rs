@@ -1,8 +1,8 @@
 //! The text form, which `docs/ir.md` describes.
 //!
-//! Reading goes from text to tokens (`lexer.rs`), to a flat syntax tree (`parser.rs`, `statement.rs`), to a
+//! Reading goes from text to tokens (`lexer.rs`), to a flat syntax tree (`item.rs`, `statement.rs`), to a
 //! module (`lower.rs`). The tree is there because definitions come in any order: all the names of a function
-//! are collected and its types inferred (`scope.rs`) before any instruction is written (`body.rs`). Only
+//! are collected and its types inferred (`scope.rs`) before any instruction is written (`body/`). Only
 //! C types (`signature.rs`) nest, and their depth is limited.
 //!
 //! ```
@@ -18,6 +18,7 @@
 mod body;
 mod diagnostic;
 mod dot;
+mod item;
 mod lexer;
 mod lower;
 mod mnemonic;
@@ -30,10 +31,12 @@ mod print_inst;
 mod quote;
 mod scope;
 mod signature;
+mod spelling;
 mod statement;
 mod syntax;
+mod term;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use diagnostic::Diagnostic;
 pub use dot::dot;
@@ -41,17 +44,26 @@ pub use names::block_label;
 pub(crate) use policy::take_in_bundled_policy;
 pub use print::print;
 pub use print_inst::print_inst;
+#[doc(hidden)]
+pub use spelling::nearest;
 
 use crate::Module;
 
+/// The most bytes in a text.
+pub const MAX_SOURCE_BYTES: usize = 1 << 30;
+
 /// Reads and verifies a module. An instruction with no position of its own gets its place in `file_name`.
 ///
-/// On failure there is at least one diagnostic, and they are in the order of the text.
+/// On failure there are from 1 to 100 diagnostics, in the order of the text.
 pub fn parse(source: &str, file_name: &str) -> Result<Module, Vec<Diagnostic>> {
+    if source.len() > MAX_SOURCE_BYTES {
+        let message = format!("the text has {} bytes, and the limit is {MAX_SOURCE_BYTES}", source.len());
+        return Err(vec![Diagnostic { message, span: 0..0, line: 1, column: 1 }]);
+    }
     let mut report = diagnostic::Report::new(source);
     let tokens = lexer::tokens(source, &mut report);
-    let parsed = parser::items(source, tokens, &mut report);
-    match parsed.map(|(settings, items)| lower::module(settings, items, file_name, &mut report)) {
+    let parsed = item::file(source, tokens, &mut report);
+    match parsed.map(|text| lower::module(text, file_name, &mut report)) {
         Some(module) if report.is_clean() => Ok(module),
         _ => Err(report.finish()),
     }

@@ -2,10 +2,10 @@
 
 use super::diagnostic::{Checked, Report, Span};
 use super::lower::{self, Lowering};
-use super::parser::{self, Parser};
+use super::parser::Parser;
 use super::print_inst::{commas, symbol};
 use super::syntax::Name;
-use super::{lexer, number};
+use super::{item, lexer, number};
 use crate::{Error, Module, Op, Policy, Role, Symbol};
 
 /// What follows `policy`.
@@ -71,12 +71,12 @@ pub(crate) fn take_in_bundled_policy(module: &mut Module) -> Result<(), Error> {
     }
     let mut report = Report::new(Policy::BUNDLED);
     let tokens = lexer::tokens(Policy::BUNDLED, &mut report);
-    let (settings, items) = parser::items(Policy::BUNDLED, tokens, &mut report).expect("its syntax is good");
-    if let Some(item) = items.iter().find(|item| !lower::may_declare(module, item)) {
+    let text = item::file(Policy::BUNDLED, tokens, &mut report).expect("its syntax is good");
+    if let Some(item) = text.items.iter().find(|item| !lower::may_declare(module, item)) {
         let message = "the bundled policy declares this too, and in another way";
         return Err(Error::new(message).in_symbol(&item.name.text));
     }
-    lower::items(module, None, settings.policy, items, &mut report);
+    lower::items(module, None, text, &mut report);
     assert!(report.is_clean(), "the bundled policy is valid");
     Ok(())
 }

@@ -63,7 +63,7 @@ impl<'s> Parser<'s, '_> {
         } else if let Some((_, name)) = STAND_INS.iter().find(|stand_in| stand_in.0 == word) {
             Err(Error::new(format!("unknown type `{word}`; use `{name}`, which C passes in the same way")))
         } else if self.kind() == Kind::Word {
-            let known = scalars().map(|scalar| scalar.1).chain(self.types.keys().copied());
+            let known = scalars().map(|scalar| scalar.1).chain(KEYWORDS).chain(self.types.keys().copied());
             return Err(self.report.unknown(start, "type", known));
         } else {
             return self.choice("type", scalars());
@@ -111,7 +111,7 @@ impl<'s> Parser<'s, '_> {
         if fixed.is_some() {
             signature = signature.variadic_with(extra);
         }
-        while self.kind() == Kind::Word && self.text() != "at" {
+        while self.kind() == Kind::Word && !self.at("at") {
             let marks = signature_marks(&mut signature);
             let index = self.choice("mark", marks.iter().map(|mark| mark.1).enumerate())?;
             *marks[index].0 = true;

@@ -50,7 +50,7 @@ impl<'s> Parser<'s, '_> {
     }
 
     fn line(&mut self, body: &mut Body<'s>) -> Checked<()> {
-        if self.at_label() || matches!(self.text(), "cold" | "traced") && self.is_label(1) {
+        if self.at_label() || self.is_label(1) && (self.at("cold") || self.at("traced")) {
             return self.block(body);
         } else if self.eat("slot") {
             body.slots.push(self.slot()?);
@@ -134,7 +134,7 @@ impl<'s> Parser<'s, '_> {
         let op = match INSTRUCTIONS.get(self.text()) {
             Some(&op) => op,
             None if self.kind() != Kind::Word => return Err(self.expected("an instruction")),
-            None => return Err(self.report.unknown(self.span(), "instruction", INSTRUCTIONS.keys())),
+            None => return Err(self.unknown("instruction", INSTRUCTIONS.keys().map(String::as_str))),
         };
         self.advance();
         let mut statement = Statement {
@@ -269,7 +269,7 @@ impl<'s> Parser<'s, '_> {
     fn access_marks(&mut self, access: &mut Access) -> Checked<()> {
         let marks =
             AccessFlags::NAMED.iter().map(|&(flag, name)| (Some(flag), name)).chain([(None, "alias")]);
-        while self.kind() == Kind::Word && self.text() != "at" {
+        while self.kind() == Kind::Word && !self.at("at") {
             match self.choice("mark", marks.clone())? {
                 Some(flag) => access.flags = access.flags | flag,
                 None => access.alias = self.integer(0..=u8::MAX.into(), "an alias class")? as u8,
@@ -296,6 +296,7 @@ impl<'s> Parser<'s, '_> {
                 let (number, _) = self.number()?;
                 OperandKind::Number(number, if self.eat(":") { Some(self.ty()?) } else { None })
             }
+            Kind::Word => return Err(self.expected("an operand, such as `%value`, `@symbol` or `$slot`")),
             _ => return Err(self.expected("an operand")),
         };
         Ok(Operand { kind, span: self.since(start) })

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 
 use super::diagnostic::Span;
+use super::lexer::{Kind, Token};
 use super::number::Number;
 use super::policy::PolicyLine;
+use super::quote;
 use crate::{Data, DataItem, Linkage, Offset, Op, Scale, Signature, SlotData, Type};
 
 /// A name without its sigil or quotes. The span has both.
@@ -12,6 +14,27 @@ use crate::{Data, DataItem, Linkage, Offset, Op, Scale, Signature, SlotData, Typ
 pub(super) struct Name<'s> {
     pub text: Cow<'s, str>,
     pub span: Span,
+}
+
+impl<'s> Name<'s> {
+    /// The name in a token, if that is a well-formed symbol.
+    pub fn of_symbol((Token { kind, span }, text): (Token, &'s str)) -> Option<Name<'s>> {
+        let text = text.get(1..).filter(|_| kind == Kind::Symbol)?;
+        let text = match text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            Some(quoted) => String::from_utf8(quote::unescape(quoted).ok()?).ok()?.into(),
+            None => text.into(),
+        };
+        Some(Name { text, span })
+    }
+}
+
+/// A whole text.
+#[derive(Default)]
+pub(super) struct File<'s> {
+    pub settings: Settings<'s>,
+    pub items: Vec<Item<'s>>,
+    /// The symbols in the items that could not be read. To use one of them is no further error.
+    pub unread: Vec<Name<'s>>,
 }
 
 /// A function or datum.

@@ -8,6 +8,8 @@
 //! The edge to a handler leaves from the head of the block that it covers. So such a block counts as two: its
 //! parameters, and a further block for its body.
 
+use std::ops::Range;
+
 use crate::{Block, EdgeData, Function, Groups, List, Value};
 
 const NONE: u32 = u32::MAX;
@@ -35,8 +37,8 @@ struct Interval {
     size: u32,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Dominance {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Dominance {
     nodes: Vec<Node>,
     /// Each block's node, or `NONE` if it is unreachable.
     numbers: Vec<u32>,
@@ -87,10 +89,21 @@ impl Dominance {
     }
 
     /// The edges that leave one block must lie together.
-    fn solve(&mut self, blocks: usize, edges: &[EdgeData]) {
+    pub fn solve(&mut self, blocks: usize, edges: &[EdgeData]) {
         self.number_blocks(blocks, edges);
         self.find_dominators(blocks, edges);
         self.assign_intervals(blocks);
+    }
+
+    /// Each reachable block but the entry, with its immediate dominator, which has come before.
+    pub fn dominators(&self) -> impl Iterator<Item = (Block, Block)> {
+        self.nodes[1..].iter().map(|node| (node.block, self.nodes[node.dominator as usize].block))
+    }
+
+    /// The places of `block` and of all that it dominates, in a preorder of the tree.
+    pub fn subtree(&self, block: Block) -> Range<u32> {
+        let Interval { start, size } = self.intervals[block.index()];
+        start..start + size
     }
 
     pub fn is_reachable(&self, block: Block) -> bool {

@@ -6,7 +6,7 @@
 
 use super::inst::{Checked, Checker, Nth, joined};
 use super::{WORD_SIZES, located, refuse};
-use crate::service::{Service, check_entry};
+use crate::service::{Service, check_entry, check_host_call};
 use crate::{
     Access, Block, CallConv, ContextWord, Error, FuncId, Function, Groups, Linkage, Module, Op, Signature,
     Type, Value, refill, text,
@@ -163,7 +163,9 @@ impl Checker<'_> {
         if self.module.declaration(id).linkage != Linkage::Import || self.is_resolved {
             return Ok(());
         }
-        let Some(service) = Service::named(self.module.name(id)) else { return Ok(()) };
+        let Some(service) = Service::named(self.module.name(id)) else {
+            return check_host_call(self.module.name(id), callee);
+        };
         let name = service.name();
         if callee.conv != CallConv::C {
             refuse!("@{name} has the `c` convention");

@@ -318,6 +318,9 @@ impl<'a> Checker<'a> {
             self.each(args, signature.params.iter().copied(), "argument")?;
         }
         for (index, &arg) in args.iter().enumerate().skip(fixed) {
+            if index == Signature::MAX_C_ARITY {
+                refuse!("a call has at most {index} arguments");
+            }
             let role = Nth("argument", index);
             if self.operand(arg, role)? == Type::F32 {
                 refuse!("{role} is f32, which C never passes as a variadic argument; `promote` it to f64");

@@ -7,7 +7,7 @@
 //!
 //! It is one pass over the instructions, and allocates only to grow its scratch memory or report an error.
 
-mod dominance;
+pub(crate) mod dominance;
 mod guest;
 mod heap;
 mod inst;
@@ -33,6 +33,9 @@ use refuse;
 fn out_of_line(make: impl FnOnce() -> Error) -> Error {
     make()
 }
+
+/// The most errors that one run reports. Each may cost a pass over a line of text, so this keeps the time linear.
+pub(crate) const MAX_ERRORS: usize = 100;
 
 const WORD_SIZES: [WordSize; 2] = [WordSize::Bits32, WordSize::Bits64];
 
@@ -92,15 +95,28 @@ impl Verifier {
         id: FuncId,
         function: &'m Function,
     ) -> Result<Verified<'m>, Error> {
-        let signature = signature_of(module, id)?;
-        check_outline(module, id, signature, function)
-            .and_then(|()| self.check_instructions(module, signature, function))
-            .and_then(|()| match signature.conv {
-                CallConv::Guest => self.frame_pointers.check(module, function),
-                _ => Ok(()),
-            })
-            .map_err(|error| error.in_symbol(module.name(id)))?;
-        Ok(Verified { module, id, function })
+        self.check(module, id, function, 1).pop().map_or(Ok(Verified { module, id, function }), Err)
+    }
+
+    /// What is wrong with `function` as a body for `id`: an error for each faulty instruction.
+    pub(crate) fn errors(&mut self, module: &Module, id: FuncId, function: &Function) -> Vec<Error> {
+        self.check(module, id, function, MAX_ERRORS + 1)
+    }
+
+    /// Gives the first `most` errors.
+    fn check(&mut self, module: &Module, id: FuncId, function: &Function, most: usize) -> Vec<Error> {
+        let signature = match signature_of(module, id) {
+            Ok(signature) => signature,
+            Err(error) => return vec![error],
+        };
+        let mut errors = match check_outline(module, id, signature, function) {
+            Ok(()) => self.check_instructions(module, signature, function, most),
+            Err(error) => vec![error],
+        };
+        if errors.is_empty() && signature.conv == CallConv::Guest {
+            errors.extend(self.frame_pointers.check(module, function).err());
+        }
+        errors.into_iter().map(|error| error.in_symbol(module.name(id))).collect()
     }
 
     fn check_instructions(
@@ -108,7 +124,9 @@ impl Verifier {
         module: &Module,
         signature: &Signature,
         function: &Function,
-    ) -> Result<(), Error> {
+        most: usize,
+    ) -> Vec<Error> {
+        let mut errors = Vec::new();
         self.dominance.compute(function);
         let (dominance, block, at) = (&self.dominance, Block::ENTRY, Value::new(0));
         let is_resolved = self.is_resolved;
@@ -121,10 +139,19 @@ impl Verifier {
             let mut index = values.range().start;
             while index < values.range().end {
                 checker.at = Value::new(index);
-                index += 1 + checker.check().map_err(|error| located(error, module, function, checker.at))?;
+                index += match checker.check() {
+                    Ok(extra_results) => 1 + extra_results,
+                    Err(error) => {
+                        errors.push(located(error, module, function, checker.at));
+                        if errors.len() == most {
+                            return errors;
+                        }
+                        function.results(checker.at).len().max(1)
+                    }
+                };
             }
         }
-        Ok(())
+        errors
     }
 }
 
@@ -230,18 +257,24 @@ pub(crate) fn located(mut error: Error, module: &Module, function: &Function, va
 }
 
 impl Module {
-    /// Checks every function, and that every symbol but the imports is defined.
+    /// Checks every function, and that every symbol but the imports is defined. It stops at the first error.
     pub fn verify(&self) -> Result<(), Error> {
+        self.errors_by_symbol(1).next().map_or(Ok(()), Err)
+    }
+
+    /// Checks the same, and gives up to 100 errors: one for each faulty instruction or missing definition.
+    pub fn errors(&self) -> Vec<Error> {
+        self.errors_by_symbol(MAX_ERRORS).take(MAX_ERRORS).collect()
+    }
+
+    /// Finds up to `most` errors in each function, as they are asked for.
+    fn errors_by_symbol(&self, most: usize) -> impl Iterator<Item = Error> {
         let mut verifier = Verifier::default();
-        self.functions().try_for_each(|(id, _)| verifier.verify(self, id).map(drop))?;
+        let in_bodies = self.functions().flat_map(move |(id, body)| verifier.check(self, id, body, most));
         let is_missing =
             |&symbol: &_| !self.is_defined(symbol) && self.declaration(symbol).linkage != Linkage::Import;
-        match self.symbols().iter().find(is_missing) {
-            Some(symbol) => {
-                Err(Error::new("it is declared, but neither defined nor imported")
-                    .in_symbol(self.name(symbol)))
-            }
-            None => Ok(()),
-        }
+        in_bodies.chain(self.symbols().iter().filter(is_missing).map(|symbol| {
+            Error::new("it is declared, but neither defined nor imported").in_symbol(self.name(symbol))
+        }))
     }
 }

@@ -44,6 +44,17 @@ fn misspelt_names_get_a_suggestion() {
     check_terminator("trap «overflw»", "did you mean `overflow`?");
     check("«exprot» fn c @f() {\nret\n}", &["did you mean `export`?"]);
     check("import fn c @f() «no_gc»", &["did you mean `nogc`?"]);
+    check_line("«slto» $other 8", "did you mean `slot`?");
+    check_line("slot $other 8 «aling» 8", "did you mean `align`?");
+    check_line("call %p() «ass» c()", "did you mean `as`?");
+    check_line("store [%p], «exitfram»", "did you mean `exitframe`?");
+    check_line("%x = add «i», 1", "such as `%value`");
+    check_line("«cod» rare:", "did you mean `cold`?");
+    check(
+        "data @d = «zeor» 8\ntype t = «strcut» { i32 }",
+        &["did you mean `zero`?", "did you mean `struct`?"],
+    );
+    check("policy «bundeld»\npolls «countd»", &["did you mean `bundled`?", "did you mean `counted`?"]);
     let errors = parse("fn c @f(%count: i32) -> i32 { ret %other }", "test.sir").unwrap_err();
     assert_eq!(errors[0].message, "unknown value `%other`");
 }
@@ -134,7 +145,8 @@ fn bad_tokens_are_placed() {
     check_line("%x = add %i«» ; comment", "expected `,`, found the end of the line");
     check_line("«%größe» = add %i, 1", "needs quotes");
     check_line("«// a comment?»", "starts with `;`");
-    check_line("fence «\u{a0}»", "U+00A0");
+    check_line("fence «\u{2028}»", "U+2028");
+    check("data @d = «“text”»", &["straight quotes"]);
     check("data @d = «\"open»\ndata @e = \"\"", &["closing"]);
     check("data @d = \"é«\\é»\"", &["bad escape"]);
     check("data @d = \"«\\u»{d800}\"", &["bad escape"]);
@@ -158,6 +170,39 @@ fn one_run_finds_several_errors_and_none_that_follow_from_them() {
         "fn «@f»() {\nret\n}\ndata @d = «5»\ndata @e = @f, @d",
         &["calling convention", "a type and numbers"],
     );
+}
+
+#[test]
+fn a_faulty_item_hides_no_error_in_another() {
+    check(
+        "fn c @f(%x: «i33») { ret }\n«exprot» data @\"d\" = i8 1
+        fn c @g() {\n%x = call @f(@d)\ncall «@h»(%x)\nret\n}",
+        &["type", "keyword", "unknown symbol"],
+    );
+    check("«polcy» bundled\nfn guest @f() {\n%x = alloc 0, 8\nret\n}", &["did you mean `policy`?"]);
+}
+
+#[test]
+fn the_verifier_reports_each_faulty_instruction() {
+    check(
+        "fn c @f(%x: i32, %y: f32) {\n«%a = sqrt %x»\n«%b, %c = sadd_overflow %y, %y»\n%d = add %a, %c\n«%e = clz %y»\nret\n}
+        fn c @g() noreturn { «ret» }",
+        &["f32, f64", "i32, i64", "i32, i64", "cannot return"],
+    );
+}
+
+#[test]
+fn the_runtimes_functions_for_hosts_keep_their_signatures() {
+    let source = "import fn c @springtail_visit_roots(word)\nimport fn tail @springtail_stop_world()
+        fn c @f() {\n«call @springtail_visit_roots(0)»\n«call @springtail_stop_world()»\nret\n}";
+    check(source, &["takes (i32, word, word) and gives ()", "has the `c` convention"]);
+}
+
+#[test]
+fn a_message_quotes_only_the_start_of_a_long_name() {
+    let errors =
+        parse(&format!("fn c @f() -> i32 {{ ret %\"{}\" }}", "é".repeat(9999)), "test.sir").unwrap_err();
+    assert_eq!(errors[0].message, format!("unknown value `%\"{}...`", "é".repeat(99)));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod c_types;
 mod errors;
 mod guest;
+pub(crate) mod scale;
 
 use super::mnemonic::INSTRUCTIONS;
 use super::{block_label, dot, parse, print, print_inst};
@@ -36,7 +37,7 @@ fn constant_bits(ty: Type, literal: &str) -> u64 {
 }
 
 /// A seeded xorshift generator.
-fn random(mut state: u64) -> impl FnMut() -> u64 {
+pub(crate) fn random(mut state: u64) -> impl FnMut() -> u64 {
     move || {
         state ^= state << 13;
         state ^= state >> 7;
@@ -58,6 +59,7 @@ fn text_reads_the_same_however_it_was_saved() {
         EVERYTHING.replace('\n', "\r\n"),
         EVERYTHING.replace('\n', "\r"),
         EVERYTHING.replace("    ", "\t"),
+        EVERYTHING.replace(" = ", "\u{a0}=\u{3000}").replace("\n\n", "\n\x0c\n\u{feff}"),
         EVERYTHING.replace('\n', " ; ملاحظة \"注\n\n"),
         EVERYTHING.replace(", ", ",\n"),
         format!("\u{feff}{}", EVERYTHING.trim_end()),
@@ -243,4 +245,11 @@ fn the_graph_has_each_edge_and_escapes_names() {
     ] {
         assert!(graph.contains(line), "{line} is not in {graph}");
     }
+}
+
+#[test]
+fn the_graph_wraps_a_long_name_and_keeps_all_of_it() {
+    let graph = dot(&module(&format!("fn c @\"{}\"() {{ ret }}", "世&".repeat(10_000))));
+    assert!(graph.split("\\l").all(|line| line.len() < 2000));
+    assert!(graph.replace("\\l", "").contains(&"世&amp;".repeat(10_000)));
 }

@@ -6,14 +6,20 @@
 //! that receive only one value, and those that this makes redundant in turn (Braun and others, "Simple and
 //! Efficient Construction of Static Single Assignment Form", 2013, without the recursion).
 //!
-//! The cost is near-linear in the blocks where each variable is live.
-//! Unreachable blocks read zero and pass it.
+//! A walk costs the blocks where its variable is live. Where many variables are live across many blocks, it leaps over
+//! those in which nothing happens to the variable (`leaps.rs`). Unreachable blocks read zero and pass it.
 //!
 //! An edge to a handler leaves from the head of its block and has no arguments. So a handler can read only a
 //! variable that holds one value wherever something throws to it, and any other is refused.
 
+mod leaps;
+mod redundant;
+#[cfg(test)]
+mod tests;
+
 use super::{Draft, Mention, Place};
 use crate::{Block, Edge, EdgeData, Groups, Inst, List, Op, Type, Value, Variable};
+use leaps::Leaps;
 
 /// What a variable holds at some point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +54,8 @@ struct Users {
 /// What the variable at hand holds at each end of a block, as far as that is known.
 #[derive(Clone, Copy, Debug, Default)]
 struct Known {
-    variable: Option<Variable>,
+    /// The walk that this holds for.
+    walk: u32,
     at_start: Option<Def>,
     last_set: Option<Value>,
     /// Whether the block sets it and may then throw to a handler.
@@ -65,6 +72,9 @@ pub(super) struct Scratch {
     last_throws: Vec<Option<Value>>,
     mentions: Groups<Mention>,
     known: Vec<Known>,
+    /// The number of the walk at hand, from 1.
+    walk: u32,
+    leaps: Leaps,
     path: Vec<Block>,
     merges: Vec<Merge>,
     inputs: Vec<Def>,
@@ -86,11 +96,21 @@ impl Draft {
         let mut scratch = std::mem::take(&mut self.ssa);
         scratch.prepare(self);
         for index in 0..self.variables.len() {
+            scratch.leaps.start_variable(scratch.new_params.len());
             scratch.place_merges(self, Variable::new(index));
+            // Merges from before the first leap could stay in cycles with later ones, though redundant.
+            if scratch.leaps.has_stops() {
+                scratch.place_merges(self, Variable::new(index));
+            }
             scratch.remove_redundant_merges(self);
             scratch.commit(self, Variable::new(index));
+            if !self.has_room_for_operands(self.lists.len() + scratch.new_args.len()) || self.is_full {
+                break;
+            }
         }
-        scratch.extend_edges(self);
+        if self.error.is_none() {
+            scratch.extend_edges(self);
+        }
         self.ssa = scratch;
     }
 }
@@ -115,6 +135,8 @@ impl Scratch {
         self.mentions.fill(draft.variables.len(), mentions);
         self.known.clear();
         self.known.resize(blocks, Known::default());
+        self.walk = 0;
+        self.leaps.start_function(draft);
         self.new_params.clear();
         self.new_args.clear();
         self.last_throws.clear();
@@ -132,7 +154,7 @@ impl Scratch {
     #[inline]
     fn set_before(&mut self, draft: &mut Draft, variable: Variable, edge: Edge) -> Option<Value> {
         let EdgeData { from, to, .. } = draft.edges[edge.index()];
-        let known = self.known(variable, from);
+        let known = self.known(from);
         if known.last_set.is_none() || draft.handler_edges.binary_search(&edge).is_err() {
             return known.last_set;
         }
@@ -143,10 +165,10 @@ impl Scratch {
     }
 
     #[inline]
-    fn known(&mut self, variable: Variable, block: Block) -> &mut Known {
+    fn known(&mut self, block: Block) -> &mut Known {
         let known = &mut self.known[block.index()];
-        if known.variable != Some(variable) {
-            *known = Known { variable: Some(variable), ..Known::default() };
+        if known.walk != self.walk {
+            *known = Known { walk: self.walk, ..Known::default() };
         }
         known
     }
@@ -155,11 +177,12 @@ impl Scratch {
         self.merges.clear();
         self.inputs.clear();
         self.reads.clear();
+        self.walk += 1;
         let mentions = self.mentions.range(variable.index());
         for index in mentions.clone() {
             let mention @ Mention { block, value, set_before, .. } = self.mentions.items()[index];
             let last_throw = self.last_throws.get(block.index()).copied().flatten();
-            let known = self.known(variable, block);
+            let known = self.known(block);
             match known.last_set {
                 _ if mention.is_set() => {
                     known.last_set = Some(value);
@@ -197,10 +220,20 @@ impl Scratch {
     /// every block on it is reachable from the entry.
     fn at_start(&mut self, draft: &mut Draft, variable: Variable, mut block: Block) -> Def {
         let def = loop {
-            if let Some(def) = self.known(variable, block).at_start {
+            if let Some(def) = self.known(block).at_start {
                 break def;
             }
             self.path.push(block);
+            let edges = self.predecessors.range(block.index()).len();
+            if self.leaps.is_worthwhile(edges)
+                && let Some(above) = self.leaps.leap(draft, self.mentions.get(variable.index()), block, edges)
+            {
+                if let Some(value) = self.known(above).last_set {
+                    break Def::Value(value);
+                }
+                block = above;
+                continue;
+            }
             let edge = match *self.predecessors.get(block.index()) {
                 [] => break Def::Value(draft.constant(Op::Const(0), draft.variables[variable.index()].ty)),
                 [edge] => edge,
@@ -226,96 +259,6 @@ impl Scratch {
             self.known[block.index()].at_start = Some(def);
         }
         def
-    }
-
-    /// Follows replacements, and shortens the way for next time.
-    #[inline]
-    fn find(&mut self, start: Def) -> Def {
-        let mut def = start;
-        while let Def::Merge(index) = def
-            && let Some(replacement) = self.merges[index as usize].replacement
-        {
-            def = replacement;
-        }
-        let mut step = start;
-        while let Def::Merge(index) = step
-            && step != def
-        {
-            step = self.merges[index as usize].replacement.replace(def).unwrap_or(def);
-        }
-        def
-    }
-
-    fn remove_redundant_merges(&mut self, draft: &Draft) {
-        self.links.clear();
-        // The last merge found is the earliest in the graph, and comes off the list first.
-        self.worklist.extend(0..self.merges.len() as u32);
-        while let Some(index) = self.worklist.pop() {
-            if self.merges[index as usize].replacement.is_none()
-                && let Some(only) = self.only_input(draft, index)
-            {
-                self.replace(index, only);
-            }
-        }
-    }
-
-    /// The one input of a merge other than itself, if it has no second. Otherwise the merge stays for as
-    /// long as those two differ, so it watches them. What is once equal stays so, and is not read again.
-    fn only_input(&mut self, draft: &Draft, index: u32) -> Option<Def> {
-        let Merge { block, first_input, agreed, only, mut is_disputed, .. } = self.merges[index as usize];
-        let itself = Def::Merge(index);
-        let mut only = only.map(|def| self.find(def)).filter(|&def| def != itself);
-        for agreed in agreed..self.predecessors.get(block.index()).len() {
-            let def = match self.find(self.inputs[first_input + agreed]) {
-                Def::Value(value) => Def::Value(draft.known_alias(value)),
-                merge => merge,
-            };
-            let is_watched = std::mem::take(&mut is_disputed);
-            if def == itself || Some(def) == only {
-                continue;
-            }
-            if !is_watched && let Def::Merge(watched) = def {
-                self.links.push((index, None));
-                self.add_user(watched, self.links.len() as u32 - 1);
-            }
-            if only.is_some() {
-                let merge = &mut self.merges[index as usize];
-                (merge.agreed, merge.only, merge.is_disputed) = (agreed, only, true);
-                return None;
-            }
-            only = Some(def);
-        }
-        only
-    }
-
-    fn add_user(&mut self, watched: u32, link: u32) {
-        let users = &mut self.merges[watched as usize].users;
-        self.links[link as usize].1 = users.first.replace(link);
-        users.count += 1;
-    }
-
-    /// Replaces a merge, and wakes the merges that this may make redundant. If it gives way to another
-    /// merge, those are that one and the merges that watch both. So only the shorter list need be woken as
-    /// it joins the longer, without which deeply nested loops would take quadratic time.
-    fn replace(&mut self, index: u32, def: Def) {
-        let merge = &mut self.merges[index as usize];
-        merge.replacement = Some(def);
-        let mut woken = merge.users;
-        if let Def::Merge(heir) = def {
-            self.worklist.push(heir);
-            let kept = &mut self.merges[heir as usize].users;
-            if kept.count < woken.count {
-                std::mem::swap(kept, &mut woken);
-            }
-        }
-        while let Some(link) = woken.first {
-            let (user, next) = self.links[link as usize];
-            woken.first = next;
-            self.worklist.push(user);
-            if let Def::Merge(heir) = def {
-                self.add_user(heir, link);
-            }
-        }
     }
 
     /// Makes a parameter of each merge that is left, and points the reads at their values.
@@ -367,6 +310,9 @@ impl Scratch {
                 continue;
             }
             let start = draft.lists.len();
+            if !draft.has_room_for_operands(start + edge.args.len() + types.len()) {
+                return;
+            }
             draft.lists.extend_from_within(edge.args.range());
             if self.reachable[edge.from.index()] {
                 draft.lists.extend_from_slice(self.args_by_edge.get(index));
@@ -390,15 +336,5 @@ impl Draft {
              keep it in a stack slot",
             variable.index()
         ));
-    }
-
-    /// What `value` stands for, if it is an alias that is resolved already. One step is enough to see
-    /// through a copy of an earlier variable.
-    #[inline]
-    fn known_alias(&self, value: Value) -> Value {
-        match self.places[value.index()] {
-            Place::Alias => self.insts[value.index()].args[0].present().unwrap_or(value),
-            _ => value,
-        }
     }
 }
