@@ -49,6 +49,7 @@ pub(crate) struct Sections<'a> {
 impl<'a> Sections<'a> {
     pub fn new(format: BinaryFormat, text: &Text<'a>, is_split: bool) -> Result<Sections<'a>, Error> {
         let module = text.module;
+        check_size(text)?;
         let architecture = match text.machine {
             Machine::X86_64 => Architecture::X86_64,
             Machine::X86_32 => Architecture::I386,
@@ -56,7 +57,7 @@ impl<'a> Sections<'a> {
         };
         let mut object = Object::new(format, architecture, Endianness::Little);
         let section = object.section_id(StandardSection::Text);
-        let (mut total, align) = (u64::from(text.size()), CompiledFunction::ALIGN.into());
+        let align = CompiledFunction::ALIGN.into();
         object.set_section_data(section, if is_split { Vec::new() } else { text.bytes() }, align);
         let mut sections = Sections {
             object,
@@ -79,17 +80,8 @@ impl<'a> Sections<'a> {
             }
             sections.define(function.id.into(), place, function.code.code_size.into());
         }
-        let word = text.machine.word_size();
-        for &symbol in module.defined() {
-            let ir::SymbolKind::Data(id) = module.declaration(symbol).kind else { continue };
-            let Some(data) = module.data(id) else { continue };
-            total += data.size(word) + u64::from(data.align);
-            if total > MAX_SIZE {
-                return Err(
-                    Error::new("the code and data pass the limit of 2 GiB").in_symbol(module.name(id))
-                );
-            }
-            sections.add_data(symbol, data, word);
+        for (symbol, data) in defined_data(module) {
+            sections.add_data(symbol, data, text.machine.word_size());
         }
         Ok(sections)
     }
@@ -296,6 +288,27 @@ impl<'a> Sections<'a> {
     pub fn finish(self) -> Result<Vec<u8>, Error> {
         self.object.write().map_err(failure)
     }
+}
+
+fn defined_data(module: &Module) -> impl Iterator<Item = (ir::Symbol, &ir::Data)> {
+    module.defined().iter().filter_map(|&symbol| match module.declaration(symbol).kind {
+        ir::SymbolKind::Data(id) => Some((symbol, module.data(id)?)),
+        ir::SymbolKind::Function(..) => None,
+    })
+}
+
+/// Refuses too large an object before any of it is laid out.
+fn check_size(text: &Text<'_>) -> Result<(), Error> {
+    let mut total = u64::from(text.size());
+    for (symbol, data) in defined_data(text.module) {
+        total += data.size(text.machine.word_size()) + u64::from(data.align);
+        if total > MAX_SIZE {
+            return Err(
+                Error::new("the code and data pass the limit of 2 GiB").in_symbol(text.module.name(symbol))
+            );
+        }
+    }
+    Ok(())
 }
 
 fn failure(error: object::write::Error) -> Error {

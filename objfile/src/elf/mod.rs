@@ -17,6 +17,7 @@ use crate::{Machine, Placed, Text};
 /// The object that holds `text` and the data of its module. Every symbol that is not an import must be
 /// defined. With `is_split`, each function and datum gets a section of its own, which a linker can drop.
 pub fn write_elf(text: &Text<'_>, is_split: bool) -> Result<Vec<u8>, Error> {
+    check_names(text)?;
     let mut sections = Sections::new(BinaryFormat::Elf, text, is_split)?;
     let Types { absolute, absolute32, .. } = Types::of(text.machine);
     for function in text.functions() {
@@ -34,6 +35,23 @@ pub fn write_elf(text: &Text<'_>, is_split: bool) -> Result<Vec<u8>, Error> {
     // Without this section, the linker makes the program's stack executable.
     sections.object.add_section(Vec::new(), b".note.GNU-stack".into(), SectionKind::Other);
     sections.finish()
+}
+
+/// Refuses the definitions whose names a linker would take for something else. In an import's, an `@` can mean only
+/// what it does to the linker.
+fn check_names(text: &Text<'_>) -> Result<(), Error> {
+    for declaration in text.module.defined().iter().map(|&symbol| text.module.declaration(symbol)) {
+        let name = &declaration.name;
+        let fault = if declaration.linkage != Linkage::Local && name.contains('@') {
+            "an `export` or `hidden` name in ELF cannot contain '@', which linkers take for the start of a version"
+        } else if text.machine == Machine::Arm64 && matches!(name.split('.').next(), Some("$x" | "$d")) {
+            "in ELF for arm64 this name is reserved, to mark where instructions or data start"
+        } else {
+            continue;
+        };
+        return Err(Error::new(fault).in_symbol(name));
+    }
+    Ok(())
 }
 
 fn flags(r_type: RelocationType) -> RelocationFlags {

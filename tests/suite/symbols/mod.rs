@@ -1,6 +1,8 @@
 //! Symbols that the linker or the loader has a say in: weak, thread-local, and in sections of their own.
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod odd_names;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod sections;
 mod thread_local;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
