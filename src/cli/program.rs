@@ -88,12 +88,14 @@ impl Program {
         };
         options.file_name = with_positions.then_some(&name);
         let translated = match reading {
-            Reading::Whole => springtail_wasm::translate(&binary, options).map(|whole| (whole, None)),
+            Reading::Whole => springtail_wasm::translate(&binary, options)
+                .map(|whole| (whole, None))
+                .map_err(|error| origin.refusals(&error, &binary)),
             Reading::Lazy => springtail_wasm::translate_lazily(binary, options)
-                .map(|(start, bodies)| (start, Some(bodies))),
+                .map(|(start, bodies)| (start, Some(bodies)))
+                .map_err(|error| origin.refusal(&error)),
         };
-        let (translation, bodies) =
-            translated.map_err(|error| Failure { status: Status::BadInput, text: origin.refusal(&error) })?;
+        let (translation, bodies) = translated.map_err(|text| Failure { status: Status::BadInput, text })?;
         phases.push(("translate", start.elapsed()));
         Ok(Program { module: translation.module, entries: Some(translation.entries), bodies, origin, phases })
     }
@@ -160,10 +162,19 @@ impl Origin {
     }
 
     fn refusal(&self, error: &springtail_wasm::Error) -> String {
-        self.diagnostic(
-            &error.message,
-            Some(Position { file: self.name(), line: 1, column: error.offset as u32 }),
-        )
+        self.at_byte(&error.message, error.offset)
+    }
+
+    /// The same, and then what is wrong with each later function.
+    fn refusals(&self, first: &springtail_wasm::Error, binary: &[u8]) -> String {
+        let later = wat::later_errors(binary, first.offset).into_iter();
+        later.fold(self.refusal(first), |text, (message, offset)| {
+            text + "\n\n" + &self.at_byte(&message, offset)
+        })
+    }
+
+    fn at_byte(&self, message: &str, offset: u64) -> String {
+        self.diagnostic(message, Some(Position { file: self.name(), line: 1, column: offset as u32 }))
     }
 
     /// The diagnostic of each lazy function that could not be compiled, each with a final newline.

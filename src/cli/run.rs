@@ -195,8 +195,14 @@ fn choose_named(
         Some(entries) => (entries.exports.get(name).copied(), "exports"),
         None => (defined_function(module, name.strip_prefix('@').unwrap_or(name)), "defines"),
     };
-    let mut function =
-        function.ok_or_else(|| Failure::usage(format!("{} {verb} no function `{name}`", origin.name())))?;
+    let mut function = function.ok_or_else(|| {
+        let hint = match entries {
+            Some(entries) => ir::text::nearest(name, entries.exports.keys()),
+            None => ir::text::nearest(name, module.functions().map(|(id, _)| module.name(id))),
+        };
+        let hint = hint.map_or(String::new(), |hint| format!("; did you mean `{hint}`?"));
+        Failure::usage(format!("{} {verb} no function `{name}`{hint}", origin.name()))
+    })?;
     if has_aggregate(module, function) {
         return Err(Failure::usage(format!(
             "`{name}` takes or gives a struct or union, which --invoke cannot pass"

@@ -17,7 +17,7 @@ use springtail::ir::{Scalar, TrapCode, Type};
 use springtail::{Jit, Options, Target, Timings};
 use springtail_wasm::{Entries, ErrorKind, Mode};
 use wast::core::{NanPattern, WastArgCore, WastRetCore};
-use wast::parser::{self, ParseBuffer};
+use wast::parser;
 use wast::token::Id;
 use wast::{QuoteWat, Wast, WastArg, WastDirective, WastExecute, WastInvoke, WastRet};
 
@@ -107,7 +107,7 @@ pub fn run(paths: &[PathBuf], mode: WasmMode, options: Options) -> Result<u8, Fa
     for path in paths {
         let (name, bytes) = source::read(path)?;
         let source = Source::decode(name, bytes)?;
-        let buffer = ParseBuffer::new(&source.text).map_err(|error| wat::failure(&source, &error))?;
+        let buffer = wat::tokens(&source)?;
         let Wast { directives } = parser::parse(&buffer).map_err(|error| wat::failure(&source, &error))?;
         let mut script = Script { mode, options, phases: &mut phases, latest: None, named: BTreeMap::new() };
         let mut failures = 0;

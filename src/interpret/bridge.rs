@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{called_back, keeping_errno};
+use crate::ir::interp::Stop;
 use crate::ir::{
     Address, CallConv, DataItem, Error, FuncId, Linkage, Module, Scalar, Signature, SlotData, Symbol,
     SymbolKind, TrapCode, Type, Value,
@@ -40,9 +41,16 @@ fn plain(error: crate::Error) -> Error {
     }
 }
 
+fn stop(error: crate::Error) -> Stop {
+    match error {
+        crate::Error::Memory(_) => Stop::Exhausted(plain(error)),
+        other => plain(other).into(),
+    }
+}
+
 impl<'m> Bridge<'m> {
     /// Lays out the data of a verified module.
-    pub fn new(module: &'m Module) -> Result<Bridge<'m>, Error> {
+    pub fn new(module: &'m Module) -> Result<Bridge<'m>, Stop> {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
         let mut shell = Module::new();
         let mut data = Vec::new();
@@ -68,7 +76,7 @@ impl<'m> Bridge<'m> {
         let mut bridge = Bridge {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             module,
-            jit: Jit::new(shell, Options::default()).map_err(plain)?,
+            jit: Jit::new(shell, Options::default()).map_err(stop)?,
             addresses: vec![None; module.symbols().len()],
             stubs: HashMap::new(),
             trampolines: HashMap::new(),
@@ -84,7 +92,7 @@ impl<'m> Bridge<'m> {
                 }
             }
         }
-        bridge.jit.finalize().map_err(plain)?;
+        bridge.jit.finalize().map_err(stop)?;
         // The program may load these addresses and call them, so they must be known as stubs.
         mentioned.into_iter().try_for_each(|symbol| bridge.address(symbol).map(drop))?;
         Ok(bridge)

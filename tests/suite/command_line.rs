@@ -53,7 +53,7 @@ fn invoke_parses_arguments_by_the_signature_and_prints_the_results() {
     }
     with("run - --invoke turn -- 4294967296 0 0 0 0", text).fails(2, &["\"4294967296\"", "i32"]);
     with("run - --invoke turn -- 1", text).fails(2, &["takes (i32, i64, f32, f64, word)"]);
-    with("run - --invoke tunr", text).fails(2, &["defines no function `tunr`"]);
+    with("run - --invoke tunr", text).fails(2, &["defines no function `tunr`; did you mean `turn`?"]);
 
     let text = r#"(memory 1) (data (i32.const 3) "\2a")
         (func (export "peek") (param i32) (result i32) (i32.load8_u (local.get 0)))"#;
@@ -181,11 +181,6 @@ fn a_file_that_cannot_be_read_as_text_says_why() {
         if cfg!(windows) { ("(os error 3)", "(os error 5)") } else { ("No such file", "directory") };
     with("check no/such.sir", "").fails(1, &["cannot read no/such.sir", missing]);
     with("check examples", "").fails(1, &["cannot read examples", folder]);
-    let marked: Vec<u8> = format!("\u{feff}{ANSWER}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let unmarked: Vec<u8> = ANSWER.encode_utf16().flat_map(u16::to_be_bytes).collect();
-    with("check -", marked).fails(1, &["UTF-16"]);
-    with("check -", unmarked).fails(1, &["UTF-16"]);
-    with("check -", b"; one\n; caf\xe9\n").fails(1, &["not UTF-8", "<stdin>:2:6"]);
 }
 
 #[test]

@@ -36,6 +36,9 @@ mod optimiser;
 mod platform;
 mod policies;
 mod program;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod refusals;
+mod saved_text;
 #[cfg(unix)]
 mod selection;
 mod sizes;

@@ -24,6 +24,7 @@ pub fn start(main: fn() -> ExitCode) -> ExitCode {
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
     }
+    super::memory::watch();
     main()
 }
 

@@ -2,6 +2,8 @@
 
 #[cfg(unix)]
 mod linux;
+#[cfg(unix)]
+mod memory;
 #[cfg(windows)]
 mod windows;
 
