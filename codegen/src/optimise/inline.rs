@@ -21,6 +21,8 @@ const MOST_WITH_SLOTS: usize = 200;
 /// loop or a recursion repeats. Its cold blocks may have as many again.
 const MOST_ANYWHERE: usize = 10;
 const MOST_IF_REPEATED: usize = 20;
+/// So many cases of a switch count as one more instruction.
+const CASES_PER_INSTRUCTION: usize = 4;
 const MOST_DEPTH: usize = 6;
 
 /// How often a call is likely to run.
@@ -218,8 +220,12 @@ impl Simplifier<'_> {
             if is_tail && self.has_slots && may_last() {
                 return None;
             }
-            let is_free = matches!(last, Op::Jump(_) | Op::Return(_));
-            sizes[usize::from(body.blocks[block.index()].is_cold)] += insts.len() - usize::from(is_free);
+            let ending = match last {
+                Op::Jump(_) | Op::Return(_) => 0,
+                Op::Switch(table, _) => 1 + function.cases(table).len() / CASES_PER_INSTRUCTION,
+                _ => 1,
+            };
+            sizes[usize::from(body.blocks[block.index()].is_cold)] += insts.len() - 1 + ending;
         }
         let most = if heat == Heat::Repeated { MOST_IF_REPEATED } else { MOST_ANYWHERE };
         let is_small = sizes[0] <= most && sizes[1] <= most;
