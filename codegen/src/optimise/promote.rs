@@ -10,6 +10,11 @@ use springtail_ir::{AccessFlags, Error, Function, Inst, Op, Slot, Type, Value, W
 
 use crate::refill;
 
+/// A cell that a block loads before it stores it may cost a step for every edge. There may be this many steps for
+/// each value, and for some more, which keeps the time linear. Any further such cells stay in memory.
+const STEPS_PER_VALUE: usize = 64;
+const SPARE_VALUES: usize = 1000;
+
 type Cell = (Slot, i64, Type);
 
 /// The pass, with its memory from one function to the next.
@@ -91,6 +96,26 @@ impl Promoter {
             self.stays[slot.index()] |= slot == next_slot && offset + i64::from(ty.bytes(word)) > next_offset;
         }
         self.cells.retain(|&(slot, ..)| !self.stays[slot.index()] && !function.slot(slot).has_roots());
+        let most = STEPS_PER_VALUE * (function.insts().len() + SPARE_VALUES) / function.edges().len().max(1);
+        if self.cells.len() > most {
+            self.limit_carried_cells(function, word, most);
+        }
         !self.cells.is_empty()
+    }
+
+    /// Keeps the first `most` of the cells that carry a value into a block, and all the others.
+    fn limit_carried_cells(&mut self, function: &Function, word: WordSize, most: usize) {
+        let (mut stored_in, mut is_carried) = (vec![None; self.cells.len()], vec![false; self.cells.len()]);
+        for block in function.blocks().iter() {
+            for inst in &function.insts()[function.body(block).range()] {
+                match cell_of(function, inst, word).and_then(|cell| self.cells.binary_search(&cell).ok()) {
+                    Some(cell) if inst.ty.is_some() => is_carried[cell] |= stored_in[cell] != Some(block),
+                    Some(cell) => stored_in[cell] = Some(block),
+                    None => {}
+                }
+            }
+        }
+        let (mut is_carried, mut room) = (is_carried.into_iter(), 0..most);
+        self.cells.retain(|_| is_carried.next() == Some(false) || room.next().is_some());
     }
 }

@@ -5,16 +5,22 @@ use springtail::{OptLevel, Options, Target};
 
 use crate::ir_files::parse;
 
-/// Checks how many instructions of the optimised `@f` have each text in them.
+/// The instructions of `@f`, optimised.
 #[track_caller]
-fn check(source: &str, counts: &[(&str, usize)]) {
+fn optimised(source: &str) -> Vec<String> {
     let module = parse(&format!("import fn c @collect()\n{source}"), "shape.sir");
     let mut options = Options::default();
     options.level = OptLevel::O2;
     let verified = Verifier::default().verify(&module, module.lookup_function("f").unwrap()).unwrap();
     let function = Target::host().compiler(options).after_pass(verified, "resimplify").unwrap();
     let values = function.blocks().iter().flat_map(|block| function.body(block).iter());
-    let lines: Vec<String> = values.map(|value| text::print_inst(&module, &function, value)).collect();
+    values.map(|value| text::print_inst(&module, &function, value)).collect()
+}
+
+/// Checks how many instructions of the optimised `@f` have each text in them.
+#[track_caller]
+fn check(source: &str, counts: &[(&str, usize)]) {
+    let lines = optimised(source);
     for &(text, count) in counts {
         let found = lines.iter().filter(|line| line.contains(text)).count();
         assert_eq!(found, count, "`{text}` in\n{}", lines.join("\n"));
@@ -123,6 +129,16 @@ fn a_callee_that_may_be_replaced_or_asks_not_to_be_is_not_inlined() {
 }
 
 #[test]
+fn the_cases_of_a_switch_count_towards_a_callee_s_size() {
+    for (cases, calls) in [(8, 0), (500, 1)] {
+        let cases: String = (0..cases).map(|case| format!(", {}: yes", 37 * case)).collect();
+        let callee =
+            format!("fn c @g(%x: i32) -> i32 {{\nswitch %x, no{cases}\nyes:\nret 1\nno:\nret 0\n}}\n");
+        check(&(callee + "fn c @f(%x: i32) -> i32 {\n%y = call @g(%x)\nret %y\n}"), &[("call", calls)]);
+    }
+}
+
+#[test]
 fn a_callee_s_readonly_load_is_done_again_after_its_caller_stores() {
     let callee = "fn tail @g(%r: ref) -> word {\n%x: word = load [%r] readonly\nret %x\n}\n";
     check(
@@ -150,6 +166,27 @@ fn a_self_tail_call_is_a_loop_with_a_poll_unless_it_must_clear_roots() {
     check(&looping("tail", ""), &[("tailcall", 0), ("poll", 0)]);
     check(&looping("guest", ""), &[("tailcall", 0), ("poll", 1)]);
     check(&looping("tail", "slot $roots 1w refs 0"), &[("tailcall", 1)]);
+}
+
+/// Promoting them all would take time in proportion to slots times edges.
+#[test]
+fn among_very_many_edges_only_so_many_slots_are_carried_as_values() {
+    let each = |count, line: fn(usize) -> String| (0..count).map(line).collect::<String>();
+    let source = [
+        "fn tail @f(%x: word) {\n".into(),
+        each(300, |i| format!("slot $s{i} 2w\nstore [$s{i}], %x\nstore [$s{i} + 1w], %x\n")),
+        each(300, |i| format!("%near{i}: word = load [$s{i} + 1w]\n")),
+        "call @collect()\nswitch %x, end(0)".into(),
+        each(1000, |i| format!(", {i}: end({i})")),
+        "\nend(%unused: i32):\n".into(),
+        each(300, |i| format!("%far{i}: word = load [$s{i}]\nstore [%far{i}], %near{i} release\n")),
+        "ret\n}".into(),
+    ]
+    .concat();
+    // About 3,000 values and 1,000 edges leave room for most of the far cells. Every near one goes.
+    let loads = optimised(&source).iter().filter(|line| line.contains("= load")).count();
+    assert!((1..100).contains(&loads), "{loads}");
+    check(&source, &[("store [$", loads)]);
 }
 
 #[test]
