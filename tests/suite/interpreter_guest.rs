@@ -18,12 +18,12 @@ import fn c @springtail_set_stack_limit(word)
 import fn c @springtail_call(word, word, ref, word) -> i32
 ";
 
-/// Runs `@main` with these lines from the command line, both ways, and checks its status and message.
+/// Runs `@main` with these lines from the command line, at each level and interpreted, and checks its status and message.
 #[track_caller]
 fn ends(lines: &str, rest: &str, status: i32, message: &str) {
     let source = format!("export fn guest @main() -> i32 {{\n{lines}\n}}\n{rest}\n{IMPORTS}");
-    for flags in [&["run", "-"][..], &["run", "-", "--interpret"]] {
-        let ending = feed(&mut springtail(flags), &source);
+    for flags in ["-O0", "-O2", "--interpret"].map(|flag| ["run", "-", flag]) {
+        let ending = feed(&mut springtail(&flags), &source);
         assert_eq!((ending.status, &*ending.stderr), (Some(status), message), "{flags:?}");
     }
 }

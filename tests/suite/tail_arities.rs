@@ -8,7 +8,8 @@ use springtail::ir::{
     Address, CallConv, ConvertOp, Data, FuncId, FunctionBuilder, Linkage, Module, Offset, Scalar, Signature,
     SlotData, Type, Value,
 };
-use springtail::{Jit, Options};
+
+use crate::platform::{finalized_with, levels};
 
 const ARITIES: usize = 21;
 const LAPS: i64 = 1000;
@@ -182,13 +183,16 @@ fn check(result: i32) {
 }
 
 fn run_in_jit(style: Style) {
-    let mut jit = Jit::new(build(CallConv::Tail, style, LAPS, |_| true), Options::default()).unwrap();
-    jit.finalize().unwrap();
-    let start = jit.function::<unsafe extern "C" fn() -> i32>("start").unwrap();
-    // SAFETY: the ring touches only its own datum, and the JIT outlives the call.
-    check(unsafe { start() });
+    let module = build(CallConv::Tail, style, LAPS, |_| true);
+    for options in levels() {
+        let jit = finalized_with(options, module.clone(), &[]);
+        let start = jit.function::<unsafe extern "C" fn() -> i32>("start").unwrap();
+        // SAFETY: the ring touches only its own datum, and the JIT outlives the call.
+        check(unsafe { start() });
+    }
 }
 
+/// The last module is optimised, so with two each call passes from one level to the other.
 #[cfg(unix)]
 fn run_linked(modules: &[Module]) {
     use springtail_testkit::tools::{Toolchain, run};
@@ -196,8 +200,8 @@ fn run_linked(modules: &[Module]) {
     for toolchain in Toolchain::each() {
         let target = toolchain.platform().triple().parse().unwrap();
         let (mut link, program) = (toolchain.c(), toolchain.program("ring"));
-        for (number, module) in modules.iter().enumerate() {
-            let object = springtail::write_object(module, &target, Options::default()).unwrap();
+        for (number, (module, options)) in modules.iter().rev().zip(levels().into_iter().rev()).enumerate() {
+            let object = springtail::write_object(module, &target, options).unwrap();
             link.arg(toolchain.write(&format!("{number}.o"), object));
         }
         run(link.arg(toolchain.write("main.c", main)).arg("-o").arg(&program));
@@ -247,12 +251,13 @@ fn guest_in_the_jit() {
     for (style, is_stressed) in [(Style::Direct, false), (Style::Indirect, false), (Style::Framed, true)] {
         let module = build(CallConv::Guest, style, if is_stressed { 2 } else { LAPS }, |_| true);
         let start = module.lookup_function("start").unwrap();
-        let mut jit = Jit::new(module, Options::default()).unwrap();
-        jit.finalize().unwrap();
-        jit.guest_config_mut().stress = is_stressed;
-        // SAFETY: the ring touches only its own datum, and nothing collects.
-        let results = unsafe { jit.invoke(start, &[Scalar::word(0), Scalar::new(Type::Ref, 0)]) };
-        check(results.unwrap()[0].bits() as i32);
+        for options in levels() {
+            let mut jit = finalized_with(options, module.clone(), &[]);
+            jit.guest_config_mut().stress = is_stressed;
+            // SAFETY: the ring touches only its own datum, and nothing collects.
+            let results = unsafe { jit.invoke(start, &[Scalar::word(0), Scalar::new(Type::Ref, 0)]) };
+            check(results.unwrap()[0].bits() as i32);
+        }
     }
 }
 
@@ -275,7 +280,7 @@ fn guest_imported_from_full_frames_and_linked() {
     for toolchain in Platform::ALL.into_iter().filter_map(Toolchain::new) {
         let target = toolchain.platform().triple().parse().unwrap();
         let [even, odd] = [0, 1].map(|number| {
-            let object = springtail::write_object(&halves[number], &target, Options::default()).unwrap();
+            let object = springtail::write_object(&halves[number], &target, levels()[number]).unwrap();
             toolchain.write(&format!("{number}.o"), object)
         });
         let inputs = [even, odd, toolchain.write("main.c", main)];

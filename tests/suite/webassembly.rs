@@ -13,11 +13,11 @@ use crate::program::{feed, project, springtail};
 
 const MODES: [&str; 2] = ["--wasm=native", "--wasm=guest"];
 
-fn check_conformance(mode: &str, summary: &str) {
+fn check_conformance(flags: [&str; 2], summary: &str) {
     let Some(folder) = tools::wasm_spec() else { return };
     let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let scripts = files.filter(|path| path.extension().is_some_and(|extension| extension == "wast"));
-    feed(springtail(&["wast", mode]).args(scripts), "").gives(0, summary);
+    feed(springtail(&["wast"]).args(flags).args(scripts), "").gives(0, summary);
 }
 
 #[test]
@@ -28,7 +28,11 @@ fn the_conformance_scripts_pass_in_guest_mode() {
         assert_return: 18305 passed, 0 failed, 0 skipped\n\
         assert_trap: 450 passed, 0 failed, 0 skipped\n\
         20169 passed, 0 failed, 0 skipped\n";
-    check_conformance("--wasm=guest", summary);
+    check_conformance(["--wasm=guest", "-O0"], summary);
+    // The other hosts are emulated, and would take too long.
+    if cfg!(all(unix, any(target_arch = "x86_64", target_arch = "x86"))) {
+        check_conformance(["--wasm=guest", "-O2"], summary);
+    }
 }
 
 #[test]
@@ -39,7 +43,7 @@ fn the_conformance_scripts_pass_in_native_mode() {
         assert_return: 18305 passed, 0 failed, 0 skipped\n\
         assert_trap: 0 passed, 0 failed, 450 skipped\n\
         19704 passed, 0 failed, 465 skipped\n";
-    check_conformance("--wasm=native", summary);
+    check_conformance(["--wasm=native", "-O0"], summary);
 }
 
 #[test]
@@ -143,13 +147,15 @@ fn check_traps(command: impl Fn() -> Command, expected: impl Fn(&str, &str) -> V
 
 #[test]
 fn a_trap_in_the_jit_names_its_reason_function_and_line() {
-    check_traps(
-        || springtail(&["run", "--wasm=native", "tests/wasm/traps.wat", "--"]),
-        |reason, function| match reason {
-            EXHAUSTED => vec![format!("error: trap: {reason}")],
-            _ => vec![format!("{reason} in @{function}."), "--> tests/wasm/traps.wat:".into()],
-        },
-    );
+    for level in ["-O0", "-O2"] {
+        check_traps(
+            || springtail(&["run", level, "--wasm=native", "tests/wasm/traps.wat", "--"]),
+            |reason, function| match reason {
+                EXHAUSTED => vec![format!("error: trap: {reason}")],
+                _ => vec![format!("{reason} in @{function}."), "--> tests/wasm/traps.wat:".into()],
+            },
+        );
+    }
 }
 
 #[test]

@@ -15,9 +15,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use springtail::ir::{DataModel, Module, Scalar, Type, text};
-use springtail::{Jit, Options};
 use springtail_testkit::signatures::{Case, write_c, write_sir};
 use springtail_testkit::tools::{Toolchain, run};
+
+use crate::platform::{finalized_with, levels};
 
 /// The most cases in one C file.
 const BATCH: u64 = 500;
@@ -77,9 +78,10 @@ fn the_jit_and_the_interpreter_agree_with_gcc() {
     // SAFETY: the harness gives each case valid memory, and this is the only test that uses the library.
     let interpreted = unsafe { springtail::interpret(&module, run, &[Scalar::new(Type::Word, host as u64)]) };
     assert_eq!(interpreted, Ok(vec![0.into()]), "the harness has printed the failures");
-    let mut jit = Jit::new(module, Options::default()).unwrap();
-    jit.finalize().unwrap();
-    let run = jit.function::<unsafe extern "C" fn(*mut libc::c_void) -> i32>("run").unwrap();
-    // SAFETY: the same.
-    assert_eq!(unsafe { run(host) }, 0, "the harness has printed the failures");
+    for options in levels() {
+        let jit = finalized_with(options, module.clone(), &[]);
+        let run = jit.function::<unsafe extern "C" fn(*mut libc::c_void) -> i32>("run").unwrap();
+        // SAFETY: the same.
+        assert_eq!(unsafe { run(host) }, 0, "the harness has printed the failures");
+    }
 }

@@ -5,10 +5,9 @@ use std::fmt::Write;
 use springtail::ir::{CallConv, Linkage, Module, Signature, Type};
 use springtail::{Error, Options, Target, write_object, write_object_timed};
 
-use super::{fixture, parse, parse_file};
+use super::{fixture, levels, parse, parse_file};
 
-fn with_threads(threads: usize) -> Options {
-    let mut options = Options::default();
+fn with_threads(mut options: Options, threads: usize) -> Options {
     options.threads = threads;
     options
 }
@@ -16,6 +15,7 @@ fn with_threads(threads: usize) -> Options {
 /// Functions of many sizes, enough to keep several threads busy.
 fn many_functions() -> Module {
     let mut source = String::from("data @words = word -1, 0x123456789, 3w + 1, @f0 - 1, @words + 2w\n");
+    source += "fn tail @inlined(%x: word) -> word {\n%y = udiv %x, 7\nret %y\n}\n";
     for i in 0..60 {
         writeln!(source, "export fn tail @f{i}(%v0: word, %r: ref) -> word, ref {{").unwrap();
         let length = 10 + i * 37 % 150;
@@ -24,6 +24,7 @@ fn many_functions() -> Module {
                 0 => format!(", _ = call @f{}(%v{}, %r)", j % 60, j - 1),
                 1 => format!(": word = load [@words + %v{}*1w - {j}w] trapping", j - 1),
                 2 => format!(" = xor %v{}, 0x{i:x}87654321", j - 1),
+                3 => format!(" = call @inlined(%v{})", j - 1),
                 _ => format!(" = mul %v{}, %v{}", j - 1, j / 2),
             };
             writeln!(source, "%v{j}{operation}").unwrap();
@@ -37,9 +38,10 @@ fn many_functions() -> Module {
 fn any_number_of_threads_gives_the_same_object() {
     let module = many_functions();
     for target in Target::all() {
-        let alone = write_object(&module, &target, with_threads(1)).unwrap();
-        for threads in [0, 5] {
-            assert!(write_object(&module, &target, with_threads(threads)).unwrap() == alone, "{target}");
+        for (options, threads) in levels().into_iter().zip([0, 5]) {
+            let [alone, shared] = [1, threads]
+                .map(|threads| write_object(&module, &target, with_threads(options, threads)).unwrap());
+            assert!(alone == shared, "{target} {:?}", options.level);
         }
     }
 }
@@ -57,7 +59,7 @@ fn any_number_of_threads_reports_the_first_error() {
         b.finish().unwrap();
     }
     for threads in [1, 2, 5] {
-        let result = write_object(&module, &Target::host(), with_threads(threads));
+        let result = write_object(&module, &Target::host(), with_threads(Options::default(), threads));
         assert!(matches!(result, Err(Error::Ir(error)) if error.symbol() == Some("f3")));
     }
 }

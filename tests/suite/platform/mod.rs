@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
 use springtail::ir::{self, Module, Scalar};
-use springtail::{Jit, Options};
+use springtail::{Jit, OptLevel, Options};
 #[cfg(unix)]
 use springtail_testkit::tools::Toolchain;
 use springtail_testkit::tools::{Platform, run};
@@ -46,10 +46,24 @@ pub fn parse_file(path: &Path) -> Module {
     parse(&fs::read_to_string(path).unwrap())
 }
 
+/// The default options, at each level.
+pub fn levels() -> [Options; 2] {
+    [OptLevel::O0, OptLevel::O2].map(|level| {
+        let mut options = Options::default();
+        options.level = level;
+        options
+    })
+}
+
 /// A finalised JIT, with these addresses for imports.
 #[track_caller]
 pub fn finalized(module: Module, imports: &[(&str, *const u8)]) -> Jit {
-    let mut jit = Jit::new(module, Options::default()).unwrap();
+    finalized_with(Options::default(), module, imports)
+}
+
+#[track_caller]
+pub fn finalized_with(options: Options, module: Module, imports: &[(&str, *const u8)]) -> Jit {
+    let mut jit = Jit::new(module, options).unwrap();
     imports.iter().for_each(|&(name, address)| jit.define_symbol(name, address));
     jit.finalize().unwrap();
     jit

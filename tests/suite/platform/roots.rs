@@ -6,7 +6,7 @@ use std::fmt::Write;
 use springtail::ir::{Scalar, Type};
 use springtail::stack::{self, ExitFrame};
 
-use super::{Library, address, call, finalized, parse};
+use super::{Library, address, call, finalized, finalized_with, levels, parse};
 
 /// What [`collect`] adds to every root but null.
 const MOVE: usize = 1000;
@@ -43,11 +43,15 @@ fn reference(bits: usize) -> Scalar {
     Scalar::new(Type::Ref, bits as u64)
 }
 
-/// Runs `@f`, and gives its results and the frames of each collection.
+/// Runs `@f`, and gives its results and the frames of each collection, which the levels must agree on.
 fn observe(source: &str, args: &[Scalar]) -> (Vec<Scalar>, Vec<Vec<Seen>>) {
     let module = parse(&format!("import fn c @collect(word)\n{source}"));
-    let results = call(&mut finalized(module, &[("collect", collect as *const u8)]), "f", args);
-    (results, COLLECTIONS.take())
+    let [plain, optimised] = levels().map(|options| {
+        let mut jit = finalized_with(options, module.clone(), &[("collect", collect as *const u8)]);
+        (call(&mut jit, "f", args), COLLECTIONS.take())
+    });
+    assert_eq!(plain, optimised);
+    plain
 }
 
 /// The roots of the innermost frame at each collection.
@@ -154,14 +158,14 @@ fn an_element_is_loaded_again_from_the_moved_object() {
 #[test]
 fn ten_thousand_refs_live_across_one_call() {
     const COUNT: usize = 10_000;
-    let mut source = String::from("fn c @f(%array: word) {\n");
+    let mut source = String::from("fn c @f(%array: word, %moved: word) {\n");
     (0..COUNT).for_each(|i| writeln!(source, "%r{i}: ref = load [%array + {i}w]").unwrap());
     source += "call @collect(exitframe)\n";
-    (0..COUNT).for_each(|i| writeln!(source, "store [%array + {i}w], %r{i}").unwrap());
+    (0..COUNT).for_each(|i| writeln!(source, "store [%moved + {i}w], %r{i}").unwrap());
     source += "ret\n}";
     let before: Vec<usize> = (1..=COUNT).map(|i| 8 * i).collect();
-    let mut array = before.clone();
-    let (_, seen) = observe(&source, &[Scalar::word(array.as_mut_ptr() as i64)]);
+    let mut array = vec![0_usize; COUNT];
+    let (_, seen) = observe(&source, &[before.as_ptr() as i64, array.as_mut_ptr() as i64].map(Scalar::word));
     assert!(seen[0][0].roots == before);
     assert!(array.iter().zip(before).all(|(&after, before)| after == before + MOVE));
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use springtail::ir::{CallConv, Linkage, Module, Signature, Type};
 
 use super::jit::{define_successor, empty_jit};
-use super::{Library, address, finalized, fixture, parse_file};
+use super::{Library, address, finalized_with, fixture, levels, parse_file};
 
 type Enter = unsafe extern "C-unwind" fn(*const u8) -> i32;
 
@@ -51,21 +51,25 @@ fn a_cpp_exception_and_a_backtrace_pass_through_linked_frames() {
 #[test]
 fn a_cpp_exception_and_a_backtrace_pass_through_jit_frames() {
     let Some(library) = Library::named("exceptions") else { return };
-    let jit = finalized(frames(), &[]);
-    // SAFETY: both functions take `enter` and give an `int`.
-    let through =
-        |name| unsafe { library.get::<extern "C" fn(*const u8) -> i32>(name)(address(&jit, "enter")) };
-    assert_eq!([through("catch_through"), through("trace_through")], [CAUGHT, 1]);
+    for options in levels() {
+        let jit = finalized_with(options, frames(), &[]);
+        // SAFETY: both functions take `enter` and give an `int`.
+        let through =
+            |name| unsafe { library.get::<extern "C" fn(*const u8) -> i32>(name)(address(&jit, "enter")) };
+        assert_eq!([through("catch_through"), through("trace_through")], [CAUGHT, 1]);
+    }
 }
 
 #[test]
 fn a_panic_passes_through_jit_frames_and_the_trampoline() {
-    let mut jit = finalized(frames(), &[]);
-    let enter = jit.function::<Enter>("enter").unwrap();
-    // SAFETY: the callback has the type that `enter` calls.
-    assert_panics_through(|| unsafe { enter(panicker as *const u8) });
-    let args = [springtail::ir::Scalar::word(panicker as *const u8 as i64)];
-    assert_panics_through(|| super::call(&mut jit, "narrow", &args).len() as i32);
+    for options in levels() {
+        let mut jit = finalized_with(options, frames(), &[]);
+        let enter = jit.function::<Enter>("enter").unwrap();
+        // SAFETY: the callback has the type that `enter` calls.
+        assert_panics_through(|| unsafe { enter(panicker as *const u8) });
+        let args = [springtail::ir::Scalar::word(panicker as *const u8 as i64)];
+        assert_panics_through(|| super::call(&mut jit, "narrow", &args).len() as i32);
+    }
 }
 
 /// On x86-32 Windows a DLL's `.eh_frame` goes to the copy of libgcc that it is linked with, and Rust's copy is

@@ -8,7 +8,7 @@ use springtail::ir::{Module, text};
 use springtail::{Options, write_object};
 use springtail_testkit::tools::{Machine, Platform, Toolchain, run};
 
-use crate::machine_code;
+use crate::{ir_files, machine_code};
 
 /// `step.c`, built for a platform.
 struct Stepper {
@@ -48,10 +48,8 @@ impl Stepper {
 fn step_through(platform: Platform) {
     let Some(stepper) = Stepper::new(platform) else { return };
     let nested = text::parse(include_str!("../platform/fixtures/frames.sir"), "frames.sir").unwrap();
-    for few_registers in [false, true] {
-        let mut options = Options::default();
-        options.few_registers = few_registers;
-        let (result, counts) = stepper.step(&nested, options);
+    for (level, few_registers) in ir_files::MODES {
+        let (result, counts) = stepper.step(&nested, ir_files::options(level, few_registers));
         assert_eq!((result, counts.len()), (1235, nested.functions().count()));
         assert!(counts.iter().all(|&(_, count)| count > 0), "{counts:?}");
     }

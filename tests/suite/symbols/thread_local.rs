@@ -7,6 +7,8 @@ use springtail::ir::{Data, Linkage, Module};
 use springtail::{Error, Jit, Options};
 
 use super::{parse, refusal};
+use crate::ir_files::{MODES, compile};
+use crate::platform::finalized;
 
 /// How many words, and how many doubles, `@carry` has in hand.
 const CARRIED: usize = 32;
@@ -81,19 +83,11 @@ pub fn source() -> String {
 
 type Check = unsafe extern "C" fn(i32) -> i32;
 
-fn finalized(module: Module, few_registers: bool) -> Jit {
-    let mut options = Options::default();
-    options.few_registers = few_registers;
-    let mut jit = Jit::new(module, options).unwrap();
-    jit.finalize().unwrap();
-    jit
-}
-
 /// The second JIT may take the place of the first in this thread's table.
 #[test]
 fn each_thread_has_its_own_copy_in_each_jit() {
-    for few_registers in [false, true] {
-        let jit = finalized(parse(&source()), few_registers);
+    for (level, few_registers) in MODES {
+        let jit = compile(parse(&source()), level, few_registers);
         let (check, barrier) = (jit.function::<Check>("check").unwrap(), Barrier::new(3));
         // SAFETY: it touches only its own data.
         let check = |n| unsafe { check(n) };
@@ -121,7 +115,7 @@ fn the_interpreter_has_a_copy_too() {
 
 #[test]
 fn a_later_batch_adds_aligned_data_and_moves_none() {
-    let mut jit = finalized(parse(&source()), false);
+    let mut jit = finalized(parse(&source()), &[]);
     let counter = jit.module().lookup("counter").unwrap();
     let before = jit.address(counter);
     let page = jit.module_mut().declare_thread_local("page", Linkage::Local).unwrap();
@@ -141,7 +135,7 @@ fn importing(name: &str) -> Module {
 #[test]
 #[cfg(target_os = "linux")]
 fn the_jit_imports_a_variable_of_the_c_library() {
-    let jit = finalized(importing("errno"), false);
+    let jit = finalized(importing("errno"), &[]);
     let find = jit.function::<unsafe extern "C" fn() -> usize>("find").unwrap();
     // SAFETY: it only gives an address, and `errno` is the thread's own.
     let check = move || unsafe {

@@ -60,8 +60,11 @@ const REPLACED: i32 = 722453;
 fn in_the_jit_the_host_replaces_definitions_and_the_interpreter_agrees() {
     let mut strong = Jit::new(parse(STRONG), Options::default()).unwrap();
     strong.finalize().unwrap();
-    for (names, expected) in [(&[][..], ALONE), (&["hook", "inner", "level"], REPLACED)] {
-        let mut jit = Jit::new(parse(WEAK), Options::default()).unwrap();
+    let cases = [(&[][..], ALONE), (&["hook", "inner", "level"], REPLACED)];
+    for (options, (names, expected)) in
+        crate::platform::levels().into_iter().flat_map(|it| cases.map(|case| (it, case)))
+    {
+        let mut jit = Jit::new(parse(WEAK), options).unwrap();
         for name in names {
             jit.define_symbol(name, strong.address(strong.module().lookup(name).unwrap()).unwrap());
         }
