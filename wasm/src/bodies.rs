@@ -9,7 +9,7 @@ use wasmparser::{FuncToValidate, Parser, ValidPayload, Validator, ValidatorResou
 use crate::instance::Instance;
 use crate::{Error, FEATURES, function};
 
-type Validation = FuncToValidate<ValidatorResources>;
+pub type Validation = FuncToValidate<ValidatorResources>;
 
 /// The bodies that [`translate_lazily`](crate::translate_lazily) has left out of its module.
 pub struct Bodies {
@@ -31,6 +31,21 @@ pub fn validate_sections(bytes: &[u8]) -> Result<Vec<Validation>, Error> {
     Ok(bodies)
 }
 
+/// Validates and translates one body.
+pub fn define(
+    module: &mut Module,
+    instance: &Instance,
+    bytes: &[u8],
+    validation: &Validation,
+) -> Result<(), Error> {
+    let &Validation { ref resources, index, ty, features } = validation;
+    let body = instance.sections.body(bytes, index as usize).expect("only a body is validated");
+    let validator = || FuncToValidate { resources, index, ty, features }.into_validator(Default::default());
+    // That the body is not valid matters most, and the validator alone says best why.
+    function::translate(module, instance, validator(), &body)
+        .or_else(|error| validator().validate(&body).map_err(Error::from).and(Err(error)))
+}
+
 impl Bodies {
     pub(crate) fn new(bytes: Vec<u8>, instance: Instance, validations: Vec<Validation>) -> Bodies {
         let validations =
@@ -46,13 +61,7 @@ impl Bodies {
     /// Validates and translates one of them. `module` must be the translation's.
     pub fn define(&self, module: &mut Module, id: FuncId) -> Result<(), Error> {
         let unknown = || Error::unsupported("the function is not one of the module's bodies", 0);
-        let &Validation { ref resources, index, ty, features } =
-            self.validations.get(&id).ok_or_else(unknown)?;
-        let body = self.instance.sections.body(&self.bytes, index as usize).ok_or_else(unknown)?;
-        FuncToValidate { resources, index, ty, features }
-            .into_validator(Default::default())
-            .validate(&body)?;
-        function::translate(module, &self.instance, index as usize, &body)
+        define(module, &self.instance, &self.bytes, self.validations.get(&id).ok_or_else(unknown)?)
     }
 }
 

@@ -30,7 +30,7 @@ mod sections;
 use std::collections::BTreeMap;
 
 use springtail_ir::{FuncId, Module, WordSize};
-use wasmparser::{FunctionBody, Validator, WasmFeatures};
+use wasmparser::{Validator, WasmFeatures};
 
 pub use bodies::Bodies;
 pub use error::{Error, ErrorKind};
@@ -117,22 +117,28 @@ pub struct Entries {
 
 /// Validates a binary WebAssembly module and translates it.
 pub fn translate(bytes: &[u8], options: Options<'_>) -> Result<Translation, Error> {
-    Validator::new_with_features(FEATURES).validate_all(bytes)?;
-    Ok(translate_with(bytes, options, function::translate)?.0)
+    let translated =
+        bodies::validate_sections(bytes).and_then(|bodies| translate_with(bytes, options, &bodies));
+    // A module that is not valid says so, even if something before the fault is not supported.
+    translated.map(|(translation, _)| translation).or_else(|error| {
+        Validator::new_with_features(FEATURES).validate_all(bytes)?;
+        Err(error)
+    })
 }
 
 /// Like [`translate`], but the module's own functions are only declared, and their bodies not even validated. Give
 /// each to a JIT as a lazy function, with [`Bodies::define`] as its builder.
 pub fn translate_lazily(bytes: Vec<u8>, options: Options<'_>) -> Result<(Translation, Bodies), Error> {
     let validations = bodies::validate_sections(&bytes)?;
-    let (translation, instance) = translate_with(&bytes, options, |_, _, _, _| Ok(()))?;
+    let (translation, instance) = translate_with(&bytes, options, &[])?;
     Ok((translation, Bodies::new(bytes, instance, validations)))
 }
 
+/// Translates all but the module's own functions, and of those the `bodies`.
 fn translate_with(
     bytes: &[u8],
     options: Options<'_>,
-    define: impl Fn(&mut Module, &Instance, usize, &FunctionBody) -> Result<(), Error>,
+    bodies: &[bodies::Validation],
 ) -> Result<(Translation, Instance), Error> {
     let mut module = Module::new();
     let instance = Instance::declare(&mut module, Sections::read(bytes)?, options)?;
@@ -143,10 +149,9 @@ fn translate_with(
                 Mode::Guest { .. } => guest::forward_import(&mut module, &instance, index)?,
             };
             native::define_import(&mut module, &instance, index, (from, name), id)?;
-        } else if let Some(body) = instance.sections.body(bytes, index) {
-            define(&mut module, &instance, index, &body)?;
         }
     }
+    bodies.iter().try_for_each(|body| bodies::define(&mut module, &instance, bytes, body))?;
     if let Some(memory) = instance.memory {
         native::define_grow(&mut module, instance.system, memory)?;
     }

@@ -89,6 +89,7 @@ pub fn value_types(types: &[ValType]) -> Vec<Type> {
 }
 
 /// The type and bits that an operator pushes, if it is a constant. A function reference is its index plus 1.
+#[inline]
 pub fn constant(operator: &Operator) -> Option<(Type, u64)> {
     Some(match *operator {
         Operator::I32Const { value } => (Type::I32, (value as u32).into()),

@@ -16,6 +16,7 @@ pub struct Access {
     offset: u64,
 }
 
+#[inline]
 pub fn classify(operator: &Operator) -> Option<Access> {
     use Operator::*;
     let (is_store, ty, narrow, memarg) = match operator {

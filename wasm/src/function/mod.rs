@@ -1,22 +1,24 @@
-//! Translates one function body, in one pass over its operators.
+//! Validates and translates one function body, in one pass over its operators.
 //!
-//! The operand stack holds IR values, and locals are the builder's variables. The body is valid, so the
+//! The operand stack holds IR values, and locals are the builder's variables. Each operator is valid, so the
 //! stack never runs dry and every index is good. Blocks start in source order, and the shared trap blocks
 //! come last.
 
 mod access;
 mod control;
 mod numeric;
+mod visit;
 
 use springtail_ir::{
     AccessFlags, Address, Block, FunctionBuilder, Module, Offset, Run, Scale, SigId, SourcePos, TrapCode,
     Type, Value, Variable,
 };
-use wasmparser::{FunctionBody, Operator};
+use wasmparser::{FuncValidator, FunctionBody, Operator, ValidatorResources};
 
 use crate::instance::{GLOBAL_CLASS, Instance};
 use crate::sections::{constant, value_type};
 use crate::{Error, memory};
+use visit::Visitor;
 
 struct Translator<'a> {
     b: FunctionBuilder<'a>,
@@ -35,14 +37,15 @@ struct Translator<'a> {
     offset: u64,
 }
 
-/// Defines the function at `index`.
+/// Defines the function that `validator` is for.
 pub fn translate(
     module: &mut Module,
     instance: &Instance,
-    index: usize,
+    mut validator: FuncValidator<&ValidatorResources>,
     body: &FunctionBody,
 ) -> Result<(), Error> {
-    let start = body.range().start;
+    let (index, start) = (validator.index() as usize, body.range().start);
+    validator.read_locals(&mut body.get_binary_reader())?;
     let mut translator = Translator {
         b: module.build_function(instance.functions[index])?,
         instance,
@@ -62,16 +65,13 @@ pub fn translate(
     {
         translator.base = memory.load_base(&mut translator.b);
     }
-    let mut operators = body.get_operators_reader()?;
+    let (mut operators, mut visitor) = (body.get_operators_reader()?, Visitor { validator, translator });
     while !operators.eof() {
-        let (operator, offset) = operators.read_with_offset()?;
-        translator.move_to(offset);
-        if translator.b.is_terminated() {
-            translator.skip(&operator);
-        } else {
-            translator.operator(&operator)?;
-        }
+        visitor.translator.move_to(operators.original_position());
+        operators.visit_operator(&mut visitor)??;
     }
+    operators.finish()?;
+    let mut translator = visitor.translator;
     translator.move_to(start);
     let Translator { mut b, trap_blocks, .. } = translator;
     for (code, block) in trap_blocks {
@@ -128,6 +128,36 @@ impl Translator<'_> {
         self.b.switch_to(next);
     }
 
+    /// The commonest operators come first, where the visitor of each has only its own arm.
+    #[inline(always)]
+    fn step(&mut self, operator: &Operator) -> Result<(), Error> {
+        match *operator {
+            _ if self.b.is_terminated() => self.skip(operator),
+            Operator::LocalGet { local_index } => {
+                self.stack.push(self.b.get(self.locals[local_index as usize]))
+            }
+            Operator::LocalSet { local_index } | Operator::LocalTee { local_index } => {
+                let value = self.pop();
+                self.b.set(self.locals[local_index as usize], value);
+                if let Operator::LocalTee { .. } = operator {
+                    self.stack.push(value);
+                }
+            }
+            _ => {
+                if let Some((ty, bits)) = constant(operator) {
+                    self.push_constant(ty, bits);
+                } else if let Some(access) = access::classify(operator) {
+                    self.access(access);
+                } else if let Some(numeric) = numeric::classify(operator) {
+                    self.numeric(numeric);
+                } else {
+                    return self.operator(operator);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn operator(&mut self, operator: &Operator) -> Result<(), Error> {
         let instance = self.instance;
         match *operator {
@@ -171,16 +201,6 @@ impl Translator<'_> {
                 let [if_nonzero, if_zero, condition] = self.pop_many();
                 self.stack.push(self.b.select(condition, if_nonzero, if_zero));
             }
-            Operator::LocalGet { local_index } => {
-                self.stack.push(self.b.get(self.locals[local_index as usize]))
-            }
-            Operator::LocalSet { local_index } | Operator::LocalTee { local_index } => {
-                let value = self.pop();
-                self.b.set(self.locals[local_index as usize], value);
-                if let Operator::LocalTee { .. } = operator {
-                    self.stack.push(value);
-                }
-            }
             Operator::GlobalGet { global_index } => {
                 let global = &instance.sections.globals[global_index as usize];
                 match self.global_address(global_index) {
@@ -204,16 +224,8 @@ impl Translator<'_> {
             Operator::MemoryFill { .. } => self.fill(),
 
             _ => {
-                if let Some((ty, bits)) = constant(operator) {
-                    self.push_constant(ty, bits);
-                } else if let Some(access) = access::classify(operator) {
-                    self.access(access);
-                } else if let Some(numeric) = numeric::classify(operator) {
-                    self.numeric(numeric);
-                } else {
-                    let message = format!("the instruction `{}` is not supported", text_name(operator));
-                    return Err(Error::unsupported(message, self.offset));
-                }
+                let message = format!("the instruction `{}` is not supported", text_name(operator));
+                return Err(Error::unsupported(message, self.offset));
             }
         }
         Ok(())

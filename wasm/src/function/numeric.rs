@@ -17,6 +17,7 @@ pub enum Numeric {
     ExtendLowHalf,
 }
 
+#[inline]
 pub fn classify(operator: &Operator) -> Option<Numeric> {
     use {Numeric::*, Operator::*};
     Some(match operator {
