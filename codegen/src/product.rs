@@ -122,6 +122,8 @@ pub struct CompiledFunction {
     /// The calls that were inlined. A field called `inlined` counts these from 1, and is 0 in the function's
     /// own code. A call comes before those that are inlined into its callee.
     pub inlined: Vec<InlinedCall>,
+    /// Whether this is no body, but the entry that a JIT puts before one.
+    pub is_entry: bool,
 }
 
 impl CompiledFunction {

@@ -76,9 +76,10 @@ impl Lines<'_> {
 }
 
 impl Text<'_> {
-    /// The sections that describe the functions, or none if there are no functions.
+    /// The sections that describe the functions, or none if there are no functions. A JIT's entries are left out,
+    /// so that a breakpoint stops only in a body.
     pub(crate) fn dwarf(&self) -> Result<Vec<DebugSection>, Error> {
-        if self.functions().is_empty() {
+        if self.functions().iter().all(|function| function.code.is_entry) {
             return Ok(Vec::new());
         }
         let address_size = self.machine.word_size().bytes() as u8;
@@ -92,7 +93,7 @@ impl Text<'_> {
 
         let mut dwarf = DwarfUnit::new(encoding);
         let (root, mut ranges, mut callees) = (dwarf.unit.root(), Vec::new(), HashMap::new());
-        for (index, function) in self.functions().iter().enumerate() {
+        for (index, function) in self.functions().iter().enumerate().filter(|it| !it.1.code.is_entry) {
             let start = Address::Symbol { symbol: index, addend: 0 };
             let (declaration, size) = (self.module.declaration(function.id), function.code.code_size.into());
             ranges.push(Range::StartLength { begin: start, length: size });

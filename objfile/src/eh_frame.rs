@@ -1,10 +1,12 @@
 //! Unwind steps as DWARF call frame information.
 
+use std::collections::HashMap;
+
 use gimli::write::{
     self, Address, CallFrameInstruction, CommonInformationEntry, EndianVec, FrameDescriptionEntry, Writer,
 };
 use gimli::{DwEhPe, Encoding, Format, LittleEndian, Register};
-use springtail_codegen::UnwindOp;
+use springtail_codegen::{UnwindOp, UnwindStep};
 use springtail_ir::Error;
 
 use crate::{Machine, Text};
@@ -73,10 +75,24 @@ impl Text<'_> {
 
         let mut table = write::FrameTable::default();
         let common = table.add_cie(common);
+        // A JIT's entries come in thousands, and of a few shapes. Each shape is encoded once, and copied.
+        let (mut shapes, mut originals) = (HashMap::<u32, Vec<(&[UnwindStep], usize)>>::new(), Vec::new());
         for function in self.functions() {
-            let size = function.code.code_size;
+            let (size, steps, mut original) =
+                (function.code.code_size, &function.code.unwind[..], table.fde_count());
+            if function.code.is_entry {
+                let alike = shapes.entry(size).or_default();
+                match alike.iter().find(|shape| shape.0 == steps) {
+                    Some(shape) => original = shape.1,
+                    None => alike.push((steps, original)),
+                }
+            }
+            originals.push(original);
+            if original < table.fde_count() {
+                continue;
+            }
             let mut description = FrameDescriptionEntry::new(Address::Constant(0), size);
-            for step in function.code.unwind.iter().take_while(|step| step.offset < size) {
+            for step in steps.iter().take_while(|step| step.offset < size) {
                 description.add_instruction(step.offset, entry.instruction(step.op));
             }
             table.add_fde(common, description);
@@ -86,7 +102,27 @@ impl Text<'_> {
         table
             .write_eh_frame(&mut out)
             .map_err(|error| Error::new(format!("the unwind steps cannot be encoded: {error}")))?;
-        Ok(EhFrame { bytes: out.0.bytes.into_vec(), address_fields: out.0.fields })
+        let mut eh_frame = EhFrame { bytes: out.0.bytes.into_vec(), address_fields: Vec::new() };
+        let mut taken = 0;
+        for original in originals {
+            let field = out.0.fields[original];
+            let field = if original < taken { eh_frame.copy(field) } else { field };
+            eh_frame.address_fields.push(field);
+            taken = taken.max(original + 1);
+        }
+        Ok(eh_frame)
+    }
+}
+
+impl EhFrame {
+    /// Appends a copy of the entry with this address field, and gives the copy's. Before that field are the length of
+    /// the rest, and the distance from itself back to the common entry, which is the first.
+    fn copy(&mut self, field: usize) -> usize {
+        let (start, copy) = (field - 8, self.bytes.len());
+        let length = u32::from_le_bytes(*self.bytes[start..].first_chunk().expect("an entry has a length"));
+        self.bytes.extend_from_within(start..start + 4 + length as usize);
+        self.bytes[copy + 4..copy + 8].copy_from_slice(&(copy as u32 + 4).to_le_bytes());
+        copy + 8
     }
 }
 

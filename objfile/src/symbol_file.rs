@@ -8,7 +8,7 @@ use object::{Endianness, elf};
 use springtail_ir::{Error, WordSize};
 
 use crate::dwarf::{DebugSection, DebugTarget};
-use crate::{Machine, Text};
+use crate::{Machine, Placed, Text};
 
 impl Text<'_> {
     /// Describes this code as it lies at `code_at`, with its finished `eh_frame` at `eh_frame_at`.
@@ -48,7 +48,10 @@ impl Text<'_> {
         &self,
         mut sections: Vec<(&'static str, SectionHeader, &[u8])>,
     ) -> object::write::Result<Vec<u8>> {
-        let mut file = Vec::new();
+        let name = |it: &Placed<'_>| {
+            [self.module.name(it.id), if it.code.is_entry { ".entry" } else { "" }].concat()
+        };
+        let (mut file, function_names) = (Vec::new(), Vec::from_iter(self.functions().iter().map(name)));
         let mut writer =
             Writer::new(Endianness::Little, self.machine.word_size() == WordSize::Bits64, &mut file);
         writer.reserve_file_header();
@@ -60,9 +63,9 @@ impl Text<'_> {
             header.sh_size += bytes.len() as u64;
         }
         let mut symbols = Vec::new();
-        for function in self.functions() {
+        for (function, name) in self.functions().iter().zip(&function_names) {
             writer.reserve_symbol_index(Some(indices[0]));
-            symbols.push((writer.add_string(self.module.name(function.id).as_bytes()), function));
+            symbols.push((writer.add_string(name.as_bytes()), function));
         }
         writer.reserve_symtab_section_index();
         writer.reserve_symtab();

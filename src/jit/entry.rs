@@ -38,8 +38,7 @@ pub(super) fn before(mut code: CompiledFunction) -> CompiledFunction {
         .chain(code.traps.iter_mut().map(|it| &mut it.offset))
         .chain([&mut code.code_size]);
     offsets.for_each(|offset| *offset += ENTRY.len() as u32);
-    code.marks.clear();
-    code
+    CompiledFunction { marks: Vec::new(), is_entry: true, ..code }
 }
 
 impl Image {

@@ -70,6 +70,21 @@ fn it_stops_and_names_frames_in_the_jit() {
     debug(&gdb, Machine::HOST, env!("CARGO_BIN_EXE_springtail").as_ref(), &["run", "-g", "steps.sir"]);
 }
 
+#[test]
+fn it_stops_once_in_a_lazy_function_and_sees_no_stub() {
+    let Some(gdb) = Gdb::find() else { return };
+    let (program, args) = (env!("CARGO_BIN_EXE_springtail").as_ref(), ["run", "-g", "--lazy", "steps.sir"]);
+    let commands = ["break outer", "continue", "bt", "continue"];
+    let transcript = gdb.run(Machine::HOST, program, &args, &project("tests/suite/debugging"), &commands);
+    let expected =
+        [("outer", "first"), ("main", "main")].map(|(name, at)| format!("{name} at steps.sir:{}", line(at)));
+    assert!(
+        transcript.backtraces()[0].starts_with(&expected) && transcript.0.contains("exited normally"),
+        "{}",
+        transcript.0
+    );
+}
+
 #[repr(C)]
 struct Descriptor {
     version: u32,

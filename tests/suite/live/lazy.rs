@@ -238,3 +238,11 @@ fn the_first_call_keeps_the_last_error_and_costs_no_reduction() {
     jit.lock().unwrap().finalize().unwrap();
     assert_eq!([(); 2].map(|()| try_call(&jit, "main", &[]).unwrap()), [[2.into(), 3998.into()]; 2]);
 }
+
+#[test]
+fn lua_runs_with_each_body_translated_at_its_first_call() {
+    let Some(folder) = springtail_testkit::tools::workloads() else { return };
+    let mut command = crate::program::springtail(&["run", "--lazy"]);
+    crate::program::feed(command.arg(folder.join("lua.wasm")).args(["--", "print(6 * 7)"]), "")
+        .gives(0, "42\n");
+}
