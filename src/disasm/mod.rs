@@ -277,6 +277,7 @@ mod tests {
             traps: vec![TrapSite { offset: start(4), code: TrapCode::Overflow, position: None, inlined: 0 }],
             guards: Vec::new(),
             inlined: Vec::new(),
+            is_entry: false,
             marks: function.blocks().iter().zip([start(1), start(4)]).map(mark).collect(),
         };
         Listing { module: &module, arch, id, compiled: &compiled }.to_string()
