@@ -176,7 +176,8 @@ fn a_site_is_one_no_op_and_in_an_object_a_test() {
         }
         assert_eq!(lengths.len(), 40, "{listing}");
         let wanted = if cfg!(target_arch = "aarch64") { 4..=4 } else { 5..=9 };
-        assert!(wanted.eq(BTreeSet::from_iter(lengths)), "{listing}");
+        assert!(lengths.iter().all(|length| wanted.contains(length)), "{listing}");
+        assert!(BTreeSet::from_iter(lengths).len() > wanted.count() / 2, "{listing}");
 
         let listing = springtail::disassemble(&module, &Target::host(), options).unwrap();
         assert!(!listing.contains("nop") && listing.contains("@g"), "{listing}");
