@@ -54,7 +54,7 @@ fn append_to_perf_map(text: &Text<'_>, code_at: usize) -> Result<(), Error> {
     let mut lines = String::new();
     for function in text.functions() {
         let (start, size) = (code_at + function.offset as usize, function.code.code_size);
-        let name = text.module().name(function.id).replace('\n', " ");
+        let name = text.module().name(function.id).replace('\n', "\\n");
         lines += &format!("{start:x} {size:x} {name}\n");
     }
     let path = format!("/tmp/perf-{}.map", std::process::id());

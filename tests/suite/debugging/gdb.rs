@@ -172,7 +172,7 @@ fn the_perf_map_has_a_line_for_each_function_or_finalize_says_why_not() {
     let map = fs::read_to_string(&path).unwrap();
     fs::remove_file(&path).unwrap();
     let (first, rest) = map.split_once('\n').unwrap();
-    assert!(first.ends_with(" two lines") && rest.lines().count() == 6, "{map}");
+    assert!(first.ends_with(" two\\nlines") && rest.lines().count() == 6, "{map}");
     for line in rest.lines() {
         let [start, size, name] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
         let [start, size] = [start, size].map(|number| usize::from_str_radix(number, 16).unwrap());

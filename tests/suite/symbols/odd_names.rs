@@ -126,6 +126,6 @@ fn the_perf_map_has_each_on_one_line() {
     fs::remove_file(path).unwrap();
     let listed: Vec<_> = map.lines().filter_map(|line| line.splitn(3, ' ').nth(2)).collect();
     for name in names {
-        assert!(listed.contains(&&*name.replace('\n', " ")), "{name:.20}");
+        assert!(listed.contains(&&*name.replace('\n', "\\n")), "{name:.20}");
     }
 }
