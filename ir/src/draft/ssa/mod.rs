@@ -9,10 +9,13 @@
 //! A walk costs the blocks where its variable is live. Where many variables are live across many blocks, it leaps over
 //! those in which nothing happens to the variable (`leaps.rs`). Unreachable blocks read zero and pass it.
 //!
+//! In most functions a walk also skips the merges at which its variable cannot change (`meetings.rs`).
+//!
 //! An edge to a handler leaves from the head of its block and has no arguments. So a handler can read only a
 //! variable that holds one value wherever something throws to it, and any other is refused.
 
 mod leaps;
+mod meetings;
 mod redundant;
 #[cfg(test)]
 mod tests;
@@ -20,6 +23,7 @@ mod tests;
 use super::{Draft, Mention, Place};
 use crate::{Block, Edge, EdgeData, Groups, Inst, List, Op, Type, Value, Variable};
 use leaps::Leaps;
+use meetings::Meetings;
 
 /// What a variable holds at some point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +79,7 @@ pub(super) struct Scratch {
     /// The number of the walk at hand, from 1.
     walk: u32,
     leaps: Leaps,
+    meetings: Meetings,
     path: Vec<Block>,
     merges: Vec<Merge>,
     inputs: Vec<Def>,
@@ -137,6 +142,7 @@ impl Scratch {
         self.known.resize(blocks, Known::default());
         self.walk = 0;
         self.leaps.start_function(draft);
+        self.meetings.find(draft, &self.predecessors);
         self.new_params.clear();
         self.new_args.clear();
         self.last_throws.clear();
@@ -225,9 +231,11 @@ impl Scratch {
             }
             self.path.push(block);
             let edges = self.predecessors.range(block.index()).len();
-            if self.leaps.is_worthwhile(edges)
-                && let Some(above) = self.leaps.leap(draft, self.mentions.get(variable.index()), block, edges)
-            {
+            let mut above = None;
+            if self.leaps.is_worthwhile(edges) {
+                above = self.leaps.leap(draft, self.mentions.get(variable.index()), block, edges);
+            }
+            if let Some(above) = above.or_else(|| self.meetings.skip(variable, block)) {
                 if let Some(value) = self.known(above).last_set {
                     break Def::Value(value);
                 }
