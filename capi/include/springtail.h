@@ -386,7 +386,7 @@ bool springtail_jit_invoke(const springtail_jit *jit, springtail_symbol function
                            size_t arg_count, uint64_t *results, size_t result_count, springtail_error **error);
 bool springtail_jit_set_config(const springtail_jit *jit, const springtail_config *config, springtail_error **error);
 
-/* ---- Live code ---- */
+/* ---- Live code (docs/live-code.md) ---- */
 
 /* As springtail_jit_finalize, but each function is compiled at its first call. */
 bool springtail_jit_finalize_lazily(const springtail_jit *jit, springtail_error **error);
