@@ -19,7 +19,7 @@ fn bytes(code: &Range<usize>) -> Vec<u8> {
     unsafe { std::slice::from_raw_parts(code.start as *const u8, code.len()) }.to_vec()
 }
 
-/// The direct calls, and the direct jumps that leave the code.
+/// The direct calls and jumps that leave the code.
 fn branches(code: &Range<usize>) -> Vec<Branch> {
     let bytes = bytes(code);
     let all: Vec<Branch> = cfg_select! {
@@ -39,13 +39,15 @@ fn branches(code: &Range<usize>) -> Vec<Branch> {
         _ => {{
             let decoder = iced_x86::Decoder::with_ip(usize::BITS, &bytes, code.start as u64, 0);
             let decode = |inst: iced_x86::Instruction| match inst.near_branch_target() as usize {
-                target if inst.is_call_near() && target != inst.next_ip() as usize => Some(Branch::Call(target)),
+                target if inst.is_call_near() => Some(Branch::Call(target)),
                 target => inst.is_jmp_near().then_some(Branch::Jump(target)),
             };
             decoder.into_iter().filter_map(decode).collect()
         }}
     };
-    all.into_iter().filter(|branch| !matches!(branch, Branch::Jump(to) if code.contains(to))).collect()
+    all.into_iter()
+        .filter(|branch| !matches!(branch, Branch::Call(to) | Branch::Jump(to) if code.contains(to)))
+        .collect()
 }
 
 fn code(jit: &SharedJit, name: &str) -> Range<usize> {

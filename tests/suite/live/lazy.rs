@@ -187,6 +187,7 @@ fn outermost_frame_of_the_test(jit: &springtail::SharedJit) {
 }
 
 #[test]
+#[cfg_attr(all(windows, target_arch = "x86"), ignore = "any backtrace of Rust's crashes 32-bit Wine")]
 fn a_backtrace_from_a_builder_passes_through_the_stub() {
     for conv in ["c", "tail", "guest"] {
         let source = format!(

@@ -98,6 +98,8 @@ pub fn in_own_process(body: impl FnOnce()) -> Option<String> {
         return None;
     }
     let mut command = Platform::HOST.command(env::current_exe().unwrap());
+    // Or what glibc keeps for each thread would count as memory in use.
+    command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
     let output = run(command
         .args(["--include-ignored", "--nocapture", "--exact", thread::current().name().unwrap()])
         .env(MARK, "1"));
