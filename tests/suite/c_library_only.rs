@@ -3,8 +3,10 @@
 
 use object::{Object, ObjectSymbol};
 use springtail::ir::{Module, text};
-use springtail::{Options, Target, write_object};
+use springtail::{Target, write_object};
 use springtail_testkit::tools::{Platform, Toolchain, run};
+
+use crate::level::default_options;
 
 fn module() -> Module {
     let source = r#"
@@ -50,7 +52,7 @@ fn module() -> Module {
 #[test]
 fn an_object_names_only_its_imports_and_two_functions_of_the_c_library() {
     for target in Target::all() {
-        let bytes = write_object(&module(), &target, Options::default()).unwrap();
+        let bytes = write_object(&module(), &target, default_options()).unwrap();
         let file = object::File::parse(&bytes[..]).unwrap();
         let undefined = file.symbols().filter(|symbol| symbol.is_undefined());
         let mut names: Vec<_> =
@@ -66,8 +68,7 @@ fn an_object_names_only_its_imports_and_two_functions_of_the_c_library() {
 fn it_links_without_the_compilers_libraries_and_runs() {
     for toolchain in Platform::ALL.into_iter().filter_map(Toolchain::new) {
         let platform = toolchain.platform();
-        let object =
-            write_object(&module(), &platform.triple().parse().unwrap(), Options::default()).unwrap();
+        let object = write_object(&module(), &platform.triple().parse().unwrap(), default_options()).unwrap();
         let libraries: &[&str] = match platform {
             Platform::WIN64 => &["-nostdlib", "-Wl,-e,main", "-lmsvcrt"],
             Platform::WIN32 => &["-nostdlib", "-Wl,-e,_main", "-lmsvcrt"],

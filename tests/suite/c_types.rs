@@ -1,8 +1,9 @@
 //! Signatures with C types, where they meet Rust, the command line and the limits of a target.
 
 use springtail::ir::{Scalar, Type, text};
-use springtail::{Jit, Options, Target};
+use springtail::{Jit, Target};
 
+use crate::level::default_options;
 use crate::program::{feed, springtail};
 
 const SOURCE: &str = "
@@ -18,7 +19,7 @@ fn stdcall @sum(%x: i8, %y: u16) -> u8 {
 
 #[test]
 fn rust_types_must_match_the_c_types() {
-    let mut jit = Jit::new(text::parse(SOURCE, "test.sir").unwrap(), Options::default()).unwrap();
+    let mut jit = Jit::new(text::parse(SOURCE, "test.sir").unwrap(), default_options()).unwrap();
     jit.finalize().unwrap();
     let sum = jit.function::<unsafe extern "system" fn(i8, u16) -> u8>("sum").unwrap();
     // SAFETY: the function touches no memory.
@@ -45,7 +46,7 @@ fn the_command_line_passes_narrow_integers_but_no_structs() {
 #[test]
 fn arguments_that_are_too_large_are_refused() {
     let compile = |source: &str, target: &Target| {
-        springtail::write_object(&text::parse(source, "test.sir").unwrap(), target, Options::default())
+        springtail::write_object(&text::parse(source, "test.sir").unwrap(), target, default_options())
     };
     let (params, args) = (["huge"; 20].join(", "), ["%p"; 20].join(", "));
     let call = format!(

@@ -4,6 +4,8 @@
 use springtail_testkit::tools::Toolchain;
 use springtail_testkit::tools::{Platform, run};
 
+use crate::level::default_options;
+
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/explicit_frames.sir");
 
 /// The output of `@show`. A slice starts 4,000 bodies: `sum(10000)` needs 10,001, and `count(15000)` 15,001.
@@ -47,12 +49,12 @@ fn in_the_jit() {
 #[test]
 #[cfg(unix)]
 fn linked() {
-    use springtail::{OptLevel, Options, write_object};
+    use springtail::{OptLevel, write_object};
     let module = crate::ir_files::parse(&std::fs::read_to_string(EXAMPLE).unwrap(), "explicit_frames.sir");
     for toolchain in Toolchain::each() {
         let (target, program) = (toolchain.platform().triple().parse().unwrap(), toolchain.program("frames"));
         for (level, few_registers) in [(OptLevel::O0, true), (OptLevel::O2, false)] {
-            let mut options = Options::default();
+            let mut options = default_options();
             (options.level, options.few_registers) = (level, few_registers);
             let object = toolchain.write("frames.o", write_object(&module, &target, options).unwrap());
             run(toolchain.c().arg(object).arg("-o").arg(&program));

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
 use springtail::ir::{CallConv, DataId, Linkage, Module, Scalar, Signature, Type, text};
-use springtail::{Error, Jit, OptLevel, Options, SharedJit, Target};
+use springtail::{Error, Jit, OptLevel, SharedJit, Target};
 
 use crate::ir_files::{MODES, compile, parse};
+use crate::level::default_options;
 
 type Probe = unsafe extern "C" fn() -> i32;
 
@@ -35,7 +36,7 @@ fn ask(probe: Probe) -> i32 {
 
 #[test]
 fn a_guard_holds_for_all_batches_until_it_is_invalidated() {
-    let mut jit = Jit::new(Module::new(), Options::default()).unwrap();
+    let mut jit = Jit::new(Module::new(), default_options()).unwrap();
     let [(one, first), (two, other), (_, second)] = ["one", "two", "one"].map(|it| add_probe(&mut jit, it));
     assert_eq!([first, second, other].map(ask), [0, 0, 0]);
     jit.invalidate(one).unwrap();
@@ -48,7 +49,7 @@ fn a_guard_holds_for_all_batches_until_it_is_invalidated() {
 /// A site that was not forgotten would spoil the function that gets its memory.
 #[test]
 fn freeing_forgets_sites_and_keeps_a_guard_that_is_used() {
-    let mut jit = Jit::new(Module::new(), Options::default()).unwrap();
+    let mut jit = Jit::new(Module::new(), default_options()).unwrap();
     add_probe(&mut jit, "old");
     let (guard, old) = add_probe(&mut jit, "old");
     let id = jit.function_at(old as usize).unwrap();
@@ -73,7 +74,7 @@ fn a_guard_lets_an_inlined_open_function_be_redefined() {
     };
     let source = "writable data @g = i32 0\nopen fn c @answer() -> i32 {\n ret 1\n}\n".to_owned();
     let module = parse(&(source + &user("caller") + &user("late")), "open.sir");
-    let shared = SharedJit::new(Jit::new(module, Options::default()).unwrap());
+    let shared = SharedJit::new(Jit::new(module, default_options()).unwrap());
     shared.lock().unwrap().finalize_lazily().unwrap();
     let [caller, late] = ["caller", "late"].map(|name| shared.lock().unwrap().function(name).unwrap());
     assert_eq!(ask(caller), 1);
@@ -112,11 +113,11 @@ fn code_sees_its_own_invalidations() {
 
 #[test]
 fn another_jit_can_import_a_guard() {
-    let mut owner = Jit::new(Module::new(), Options::default()).unwrap();
+    let mut owner = Jit::new(Module::new(), default_options()).unwrap();
     let (guard, own) = add_probe(&mut owner, "g");
     let address = owner.address(guard).unwrap();
     let source = "import data @g\nfn c @f() -> i32 {\n guard @g, a, b\na:\n ret 0\nb:\n ret 1\n}";
-    let mut user = Jit::new(parse(source, "user.sir"), Options::default()).unwrap();
+    let mut user = Jit::new(parse(source, "user.sir"), default_options()).unwrap();
     user.define_symbol("g", address);
     user.finalize().unwrap();
     let probes = [own, user.function("f").unwrap()];
@@ -161,7 +162,7 @@ fn every_site_is_patched_wherever_it_lies() {
 fn a_site_is_one_no_op_and_in_an_object_a_test() {
     let module = parse(&text::print(&parse(&chain(40), "chain.sir")), "printed.sir");
     for level in [OptLevel::O0, OptLevel::O2] {
-        let mut options = Options::default();
+        let mut options = default_options();
         options.level = level;
         let listing = Jit::disassemble(&module, &Target::host(), options).unwrap();
         let lines: Vec<&str> = listing.lines().collect();
@@ -188,7 +189,7 @@ fn a_site_is_one_no_op_and_in_an_object_a_test() {
 #[test]
 fn threads_see_an_invalidation_as_soon_as_it_returns() {
     const GUARDS: usize = 40;
-    let mut jit = Jit::new(Module::new(), Options::default()).unwrap();
+    let mut jit = Jit::new(Module::new(), default_options()).unwrap();
     let probes: Vec<_> = (0..GUARDS).map(|index| add_probe(&mut jit, &format!("g{index}"))).collect();
     let [begun, ended, asked] = [0; 3].map(AtomicUsize::new);
     let watch = || {
@@ -236,7 +237,7 @@ fn only_a_writable_flag_can_be_a_guard() {
     let errors = text::parse(&user.replace("@g", "1"), "bad.sir").unwrap_err();
     assert_eq!(errors[0].message, "`guard` takes a symbol");
 
-    let mut jit = Jit::new(Module::new(), Options::default()).unwrap();
+    let mut jit = Jit::new(Module::new(), default_options()).unwrap();
     let guard = jit.module_mut().declare_guard("g", Linkage::Local).unwrap();
     assert_eq!(jit.invalidate(guard).unwrap_err().to_string(), "the guard @g is not finalised");
 }
@@ -274,7 +275,7 @@ fn a_linked_program_invalidates_its_guards() {
     for toolchain in Toolchain::each() {
         let Some(runtime) = toolchain.guest_runtime() else { continue };
         let target = toolchain.platform().triple().parse().unwrap();
-        let object = springtail::write_object(&module, &target, Options::default()).unwrap();
+        let object = springtail::write_object(&module, &target, default_options()).unwrap();
         let (inputs, program) =
             ([toolchain.write("main.o", object), toolchain.write("host.c", c)], toolchain.program("guards"));
         run(toolchain.c().args(inputs).args(runtime).arg("-o").arg(&program));

@@ -28,6 +28,7 @@ mod interpreter;
 mod interpreter_guest;
 mod ir_files;
 mod ir_limits;
+mod level;
 mod live;
 #[cfg(unix)]
 mod machine_code;

@@ -10,6 +10,8 @@ use springtail_testkit::tools::Platform;
 #[cfg(unix)]
 use springtail_testkit::tools::{Toolchain, run};
 
+use crate::level;
+
 /// A path in the project.
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -18,7 +20,12 @@ pub fn project(path: &str) -> PathBuf {
 /// The program with these arguments, in the project's folder.
 pub fn springtail(args: &[&str]) -> Command {
     let mut command = Platform::HOST.command(env!("CARGO_BIN_EXE_springtail"));
-    command.current_dir(project("")).args(args);
+    let (name, rest) = args.split_at(args.len().min(1));
+    command
+        .current_dir(project(""))
+        .args(name)
+        .args(name.iter().filter_map(|name| level::flag(name)))
+        .args(rest);
     command
 }
 

@@ -7,9 +7,10 @@ use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use springtail::ir::{
     Address, CallConv, Data, DataItem, FuncId, Linkage, Module, Offset, Op, Signature, Type, Value, text,
 };
-use springtail::{Options, write_object};
+use springtail::write_object;
 use springtail_testkit::tools::{Machine, Platform, System, Toolchain, run};
 
+use crate::level::default_options;
 use crate::machine_code::symbolic::{self, Exit, Word};
 use crate::machine_code::{self, Code, Flow, Operand, Relocations};
 
@@ -226,7 +227,7 @@ fn count_jumps_of_explicit_frames(platform: Platform) {
             );
         }
     };
-    let object = write_object(&module, &target, Options::default()).unwrap();
+    let object = write_object(&module, &target, default_options()).unwrap();
     check(&object, "object");
 
     let Some(toolchain) = Platform::ALL.contains(&platform).then(|| Toolchain::new(platform)).flatten()

@@ -7,9 +7,10 @@ mod immediates;
 mod patterns;
 
 use springtail::ir::{CallConv, FunctionBuilder, Linkage, Module, Scalar, Signature, Type};
-use springtail::{Jit, Options, write_object};
+use springtail::{Jit, write_object};
 use springtail_testkit::tools::{Machine, Toolchain, run};
 
+use crate::level::default_options;
 use crate::machine_code;
 
 /// Room for the greatest frame. Pages that are never touched cost nothing.
@@ -63,7 +64,7 @@ fn execute(module: Module, count: usize) -> Option<Vec<u64>> {
     if Machine::HOST == Machine::Aarch64 {
         let in_jit = move || {
             let id = module.lookup_function("run").unwrap();
-            let mut jit = Jit::new(module, Options::default()).unwrap();
+            let mut jit = Jit::new(module, default_options()).unwrap();
             jit.finalize().unwrap();
             // SAFETY: as in `interpret`.
             with_cells(count, |args| drop(unsafe { jit.invoke(id, args) }.unwrap()))
@@ -73,7 +74,7 @@ fn execute(module: Module, count: usize) -> Option<Vec<u64>> {
         );
     }
     let toolchain = Toolchain::new(Machine::Aarch64)?;
-    let object = write_object(&module, &machine_code::target(Machine::Aarch64), Options::default()).unwrap();
+    let object = write_object(&module, &machine_code::target(Machine::Aarch64), default_options()).unwrap();
     let inputs = [toolchain.write("driver.c", DRIVER), toolchain.write("run.o", object)];
     let (sizes, program) =
         ([format!("-DCELLS={count}"), format!("-DSTACK_SIZE={STACK_SIZE}")], toolchain.path("run"));

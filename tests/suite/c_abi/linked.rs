@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use springtail::ir::{AggregateKind, CType, DataModel};
-use springtail::{Arch, OptLevel, Options, System, Target};
+use springtail::{Arch, OptLevel, System, Target};
 use springtail_testkit::signatures::Case;
 use springtail_testkit::tools::{Machine, Platform, Toolchain, find, run};
 
 use super::{batches, compile_cases, fixture, module};
+use crate::level::default_options;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Compiler {
@@ -101,7 +102,7 @@ impl Rig {
             for (&compiler, count) in compilers.iter().zip(&mut counts) {
                 let is_fair = |case: &&Case| compiler == Compiler::Gcc || !clang_differs(&self.target, case);
                 let cases: Vec<Case> = batch.iter().filter(is_fair).cloned().collect();
-                let mut options = Options::default();
+                let mut options = default_options();
                 options.few_registers = (number + compiler as usize) % 2 == 1;
                 options.level = [OptLevel::O2, OptLevel::O0][(number / 2 + compiler as usize) % 2];
                 let ours = springtail::write_object(&module(&cases, model), &self.target, options).unwrap();

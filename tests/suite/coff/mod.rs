@@ -9,8 +9,9 @@ use std::process::Command;
 
 use object::{Object, ObjectSection};
 use springtail::ir::Module;
-use springtail::{Arch, Options, Target, write_object};
+use springtail::{Arch, Target, write_object};
 
+use crate::level::default_options;
 use crate::platform::{parse, parse_file, project_file};
 
 fn fixture(name: &str) -> PathBuf {
@@ -19,7 +20,7 @@ fn fixture(name: &str) -> PathBuf {
 
 #[track_caller]
 fn compile(triple: &str, module: &Module) -> Vec<u8> {
-    write_object(module, &triple.parse().unwrap(), Options::default()).unwrap()
+    write_object(module, &triple.parse().unwrap(), default_options()).unwrap()
 }
 
 /// Runs a linker, which must succeed and print nothing: not even a note.
@@ -47,7 +48,7 @@ fn a_name_that_a_directive_cannot_hold_is_not_exported() {
         for (character, is_refused) in [(",", true), ("\\n", true), ("@", target.arch() == Arch::X86_32)] {
             let write = |linkage: &str| {
                 let module = parse(&format!("{linkage} data @\"a{character}b\" = i8 1"));
-                write_object(&module, &target, Options::default()).err().map(|error| error.to_string())
+                write_object(&module, &target, default_options()).err().map(|error| error.to_string())
             };
             let refusal = format!("exported from COFF cannot contain '{character}'");
             assert_eq!(write("hidden"), None);

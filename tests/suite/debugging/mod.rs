@@ -9,6 +9,8 @@ mod objects;
 use springtail::Options;
 use springtail::ir::Module;
 
+use crate::level::default_options;
+
 const STEPS: &str = include_str!("steps.sir");
 
 fn steps() -> Module {
@@ -21,7 +23,7 @@ fn line(comment: &str) -> u32 {
 }
 
 fn with_debug_info() -> Options {
-    let mut options = Options::default();
+    let mut options = default_options();
     options.debug_info = true;
     options
 }

@@ -10,11 +10,13 @@ mod transcript;
 
 use std::{fs, thread};
 
+use springtail::Jit;
 use springtail::ir::Scalar;
-use springtail::{Jit, Options};
 
 use crate::program::{project, springtail};
 use transcript::Program;
+
+use crate::level::default_options;
 
 /// The size of the native stack, which guest code must not need.
 const NATIVE_STACK: usize = 256 << 10;
@@ -48,7 +50,7 @@ fn each_prints_its_transcript_in_the_interpreter() {
 #[test]
 fn recursion_and_tail_calls_need_no_native_stack() {
     let text = fs::read_to_string(project("examples/guest/recursion.sir")).unwrap();
-    let mut jit = Jit::new(crate::ir_files::parse(&text, "recursion.sir"), Options::default()).unwrap();
+    let mut jit = Jit::new(crate::ir_files::parse(&text, "recursion.sir"), default_options()).unwrap();
     jit.finalize().unwrap();
     let mut sum = move |name: &str, n: i32| {
         let function = jit.module().lookup_function(name).unwrap();

@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 use std::thread;
 
-use springtail::{Options, ir};
+use springtail::ir;
 use springtail_testkit::tools::{Machine, Platform, Toolchain, run};
 
 use super::SERVICES;
+use crate::level::default_options;
 use crate::program::{feed, project};
 
 fn object(toolchain: &Toolchain, name: &str, source: &str) -> PathBuf {
     let module = ir::text::parse(source, name).unwrap_or_else(|errors| panic!("{errors:#?}"));
     let target = toolchain.platform().triple().parse().unwrap();
     toolchain
-        .write(&format!("{name}.o"), springtail::write_object(&module, &target, Options::default()).unwrap())
+        .write(&format!("{name}.o"), springtail::write_object(&module, &target, default_options()).unwrap())
 }
 
 fn among_c_and_cxx(platform: Platform) -> Option<()> {

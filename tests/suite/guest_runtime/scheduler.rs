@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use springtail::guest::{self, Config, Outcome, Process, Refusal, Scheduler};
 use springtail::ir::{self, Scalar};
-use springtail::{Error, Jit, Options};
+use springtail::{Error, Jit};
 
 use super::{SERVICES, address, compile, process};
+use crate::level::default_options;
 use crate::program::{feed, springtail};
 
 fn config(threads: usize) -> Config {
@@ -162,7 +163,7 @@ fn modules_that_pin_different_numbers_of_words_are_not_linked() {
     let library = compile("pinned 2", &[]);
     let user = |pinned| {
         let source = format!("pinned {pinned}\nimport fn guest @sum(word) -> word\ndata @table = @sum");
-        let mut jit = Jit::new(ir::text::parse(&source, "user.sir").unwrap(), Options::default()).unwrap();
+        let mut jit = Jit::new(ir::text::parse(&source, "user.sir").unwrap(), default_options()).unwrap();
         jit.define_symbol("sum", address(&library, "sum"));
         jit.finalize().map_err(|error| error.to_string())
     };

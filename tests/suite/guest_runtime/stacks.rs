@@ -78,7 +78,7 @@ fn no_amount_of_room_lets_code_write_below_its_stack() {
         "import fn c @nothing()
         noinline fn guest @leaf(%divisor: word) -> word {
             slot $cell 1w
-            store [$cell], %divisor
+            store [$cell], %divisor trapping
             %again: word = load [$cell]
             %quotient = udiv 1, %again
             ret %quotient
@@ -87,14 +87,14 @@ fn no_amount_of_room_lets_code_write_below_its_stack() {
     let inner: Vec<_> = FRAMES.iter().flat_map(|frame| actions.map(|action| (frame, action))).collect();
     for (index, (frame, action)) in inner.iter().enumerate() {
         source += &format!(
-            "\nnoinline fn guest @inner{index}() {{\nslot $frame {frame}\nstore [$frame], 0:word\n{action}\nret\n}}"
+            "\nnoinline fn guest @inner{index}() {{\nslot $frame {frame}\nstore [$frame], 0:word trapping\n{action}\nret\n}}"
         );
     }
     for padding in 0..PADDINGS {
         source += &format!(
             "\nfn guest @outer{padding}(%inner: word, %value: ref) -> word, ref {{
                 slot $padding {}
-                store [$padding], 0:word
+                store [$padding], 0:word trapping
                 jump trying
             trying catch caught:
                 call %inner() as guest()

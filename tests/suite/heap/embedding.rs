@@ -9,14 +9,16 @@ use springtail::guest::{
     Config, Outcome, Process, Processes, Refusal, Scheduler, Scope, Stop, Thread, World,
 };
 use springtail::heap::{self, Heap};
-use springtail::{Jit, Options, ir};
+use springtail::{Jit, ir};
 use springtail_testkit::tools::Platform;
+
+use crate::level::default_options;
 
 /// `two_heaps.sir`, and `more`.
 fn compile(more: &str, imports: &[(&str, *const u8)]) -> Jit {
     let source = super::source("two_heaps", Platform::HOST) + more;
     let module = ir::text::parse(&source, "test.sir").unwrap_or_else(|errors| panic!("{errors:#?}"));
-    let mut jit = Jit::new(module, Options::default()).unwrap();
+    let mut jit = Jit::new(module, default_options()).unwrap();
     imports.iter().for_each(|&(name, address)| jit.define_symbol(name, address));
     jit.finalize().unwrap();
     jit

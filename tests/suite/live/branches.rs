@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use springtail::ir::{CallConv, Data, Linkage, Signature};
-use springtail::{Jit, Options, SharedJit};
+use springtail::{Jit, SharedJit};
 
 use super::{call, id, modes, redefine, shared};
+use crate::level::default_options;
 use crate::platform::{address, parse};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -142,7 +143,7 @@ fn a_sealed_function_has_the_same_bytes_beside_open_and_lazy_ones() {
 /// On arm64 a branch reaches 128 MiB.
 #[test]
 fn an_entry_reaches_a_body_200_mib_away_and_comes_back() {
-    let mut options = Options::default();
+    let mut options = default_options();
     options.jit_capacity = Some(256 << 20);
     let source = source("tail", "open")
         + "\n fn tail @outer() -> i32 { tailcall @lazy() }\n fn tail @lazy() -> i32 { ret 5 }";

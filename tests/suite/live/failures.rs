@@ -2,9 +2,10 @@
 
 use springtail::guest::Outcome;
 use springtail::ir::{CallConv, FuncId, Linkage, Module, Signature, TrapCode, Type};
-use springtail::{Cause, Error, Jit, OptLevel, Options, SharedJit};
+use springtail::{Cause, Error, Jit, OptLevel, SharedJit};
 
 use super::{call, define_constant, id, shared, try_call};
+use crate::level::default_options;
 use crate::program::{Ending, feed, springtail};
 
 /// Calls a `guest` function that must fail, and gives the diagnostic.
@@ -104,7 +105,7 @@ fn the_lock_is_never_waited_for_by_its_own_holder() {
 
 #[test]
 fn what_cannot_be_lazy_is_refused() {
-    let mut plain = Jit::new(Module::new(), Options::default()).unwrap();
+    let mut plain = Jit::new(Module::new(), default_options()).unwrap();
     assert!(plain.finalize_lazily().unwrap_err().to_string().contains("needs a `SharedJit`"));
 
     let jit =

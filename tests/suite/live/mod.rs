@@ -8,8 +8,9 @@ mod open;
 mod rounds;
 
 use springtail::ir::{FuncId, Module, Scalar};
-use springtail::{Jit, OptLevel, Options, SharedJit};
+use springtail::{Jit, OptLevel, SharedJit};
 
+use crate::level::default_options;
 use crate::platform::parse;
 
 const LEVELS: [OptLevel; 2] = [OptLevel::O0, OptLevel::O2];
@@ -22,7 +23,7 @@ fn modes() -> impl Iterator<Item = (&'static str, OptLevel)> {
 /// A JIT of `source`, with nothing finalised yet.
 #[track_caller]
 fn shared(source: &str, level: OptLevel, imports: &[(&str, *const u8)]) -> SharedJit {
-    let mut options = Options::default();
+    let mut options = default_options();
     options.level = level;
     let mut jit = Jit::new(parse(source), options).unwrap();
     imports.iter().for_each(|&(name, address)| jit.define_symbol(name, address));

@@ -4,6 +4,7 @@ use springtail::ir::{Scalar, text};
 use springtail::{Error, OptLevel, SharedJit};
 
 use super::{LEVELS, call, define_constant, id, modes, redefine, shared, try_call};
+use crate::level::default_options;
 use crate::platform::{address, parse};
 
 #[test]
@@ -155,7 +156,7 @@ fn in_text_objects_and_the_interpreter_an_open_function_has_its_one_body() {
     let results = unsafe { springtail::interpret(&module, module.lookup_function("main").unwrap(), &[]) };
     assert_eq!(results.unwrap(), [5.into()]);
     for (target, level) in springtail::Target::all().into_iter().zip(LEVELS.into_iter().cycle()) {
-        let mut options = springtail::Options::default();
+        let mut options = default_options();
         options.level = level;
         let object = |source: &str| springtail::write_object(&parse(source), &target, options).unwrap();
         assert!(object(source) == object(&source.replace("open", "    ")), "{target}");

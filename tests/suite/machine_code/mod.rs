@@ -10,10 +10,12 @@ mod x86;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use springtail::Target;
 use springtail::ir::{FuncId, Module, Verifier};
-use springtail::{Options, Target};
 use springtail_codegen::{CompiledFunction, RelocationKind, RelocationTarget};
 use springtail_testkit::tools::{Machine, Platform};
+
+use crate::level::default_options;
 
 /// A register: the general ones by their encoding, with arm64's stack pointer as 31, then the vector ones.
 pub type Register = u8;
@@ -109,7 +111,7 @@ pub fn target(platform: impl Into<Platform>) -> Target {
 
 /// Compiles each function of a module for any architecture.
 pub fn compile(target: &Target, module: &Module) -> BTreeMap<FuncId, CompiledFunction> {
-    let (mut verifier, mut compiler) = (Verifier::default(), target.compiler(Options::default()));
+    let (mut verifier, mut compiler) = (Verifier::default(), target.compiler(default_options()));
     let compile = |(id, _)| {
         let mut compiled = CompiledFunction::default();
         compiler.compile(verifier.verify(module, id).unwrap(), &mut compiled).unwrap();

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use springtail::ir::{
     CallConv, Data, DataItem, FuncId, Linkage, Module, Offset, Scalar, Signature, TrapCode, Type,
 };
-use springtail::{Error, Jit, Options, Target};
+use springtail::{Error, Jit, Target};
 
 use super::{address, call, finalized, parse};
 use crate::faults;
+use crate::level::default_options;
 
 type Unary = unsafe extern "C" fn(i32) -> i32;
 
@@ -38,7 +39,7 @@ pub fn apply(jit: &Jit, name: &str, x: i32) -> i32 {
 }
 
 pub fn empty_jit() -> Jit {
-    Jit::new(Module::new(), Options::default()).unwrap()
+    Jit::new(Module::new(), default_options()).unwrap()
 }
 
 extern "C" fn times_ten(x: i32) -> i32 {
@@ -288,7 +289,7 @@ fn a_batch_costs_only_what_is_new() {
 fn targets_are_parsed_or_refused() {
     for target in Target::all() {
         assert_eq!(target.to_string().parse::<Target>().unwrap(), target);
-        let jit = Jit::for_target(Module::new(), &target, Options::default());
+        let jit = Jit::for_target(Module::new(), &target, default_options());
         let kind = |target: Target| (target.arch(), target.system().is_windows());
         assert_eq!(jit.is_ok(), kind(target) == kind(Target::host()), "{target}");
     }

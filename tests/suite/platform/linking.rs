@@ -4,10 +4,11 @@ use std::fs;
 
 use object::{Object, ObjectSection, ObjectSymbol, SymbolScope};
 use springtail::ir::{Data, Linkage, Module};
-use springtail::{Arch, Options, Target, write_object};
+use springtail::{Arch, Target, write_object};
 use springtail_testkit::tools::{Linker, Toolchain, run};
 
 use super::{fixture, object, parse, parse_file, project_file};
+use crate::level::default_options;
 
 const STRICT: &str = "-Wl,--fatal-warnings,-z,text";
 
@@ -63,7 +64,7 @@ fn a_shared_library_links_without_text_relocations_and_shares_its_exports() {
 fn symbols_have_their_section_scope_and_alignment_on_every_target() {
     let module = parse_file(&fixture("library.sir"));
     for target in Target::all().into_iter().filter(|target| !target.system().is_windows()) {
-        let bytes = write_object(&module, &target, Options::default()).unwrap();
+        let bytes = write_object(&module, &target, default_options()).unwrap();
         let file = object::File::parse(&bytes[..]).unwrap();
         assert_eq!(file.is_64(), target.arch() != Arch::X86_32);
         for (name, section, scope, align) in [
@@ -93,7 +94,7 @@ fn arm64_mapping_symbols_part_code_from_data() {
     let body = format!("(%x: i32) -> i32 {{\nswitch %x, done(7){cases}\ndone(%y: i32):\nret %y\n}}");
     let module = parse(&format!("fn c @first{body}\nfn c @second{body}"));
     let bytes =
-        write_object(&module, &"aarch64-unknown-linux-gnu".parse().unwrap(), Options::default()).unwrap();
+        write_object(&module, &"aarch64-unknown-linux-gnu".parse().unwrap(), default_options()).unwrap();
     let file = object::File::parse(&bytes[..]).unwrap();
     let marks =
         |name| file.symbols().filter(move |symbol| symbol.name() == Ok(name)).map(|symbol| symbol.address());
@@ -112,7 +113,7 @@ fn an_empty_module_links() {
 #[test]
 fn a_missing_definition_and_too_much_data_are_refused() {
     let refusal =
-        |module: &Module| write_object(module, &Target::host(), Options::default()).unwrap_err().to_string();
+        |module: &Module| write_object(module, &Target::host(), default_options()).unwrap_err().to_string();
     let mut module = Module::new();
     let ids = ["a", "b"].map(|name| module.declare_data(name, Linkage::Local).unwrap());
     module.define_data(ids[0], Data::zeroed(1 << 30)).unwrap();

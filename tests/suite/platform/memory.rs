@@ -1,12 +1,13 @@
 //! The JIT's memory: its protections, its distances, its limits and its release.
 
+use springtail::Jit;
 use springtail::ir::{Address, CallConv, Data, FuncId, Function, Linkage, Module, Signature, Type};
-use springtail::{Jit, Options};
 
 use super::jit::{apply, define_successor};
 #[cfg(windows)]
 use super::windows::mappings;
 use super::{address, call, finalized, in_own_process, parse};
+use crate::level::default_options;
 
 pub const EVERY_KIND: &str = r#"
     data @constant = "text"
@@ -100,7 +101,7 @@ fn dropping_a_jit_releases_everything() {
 
 #[test]
 fn a_full_jit_says_so_and_goes_on() {
-    let mut options = Options::default();
+    let mut options = default_options();
     options.jit_capacity = Some(1 << 20);
     let mut jit = Jit::new(Module::new(), options).unwrap();
     let old = define_successor(&mut jit, "old", None);
@@ -170,7 +171,7 @@ fn a_forked_child_does_not_write_into_its_parent() {
 #[test]
 #[cfg(target_pointer_width = "64")]
 fn imports_may_lie_more_than_4_gib_above_and_below() {
-    let mut options = Options::default();
+    let mut options = default_options();
     options.jit_capacity = Some(1 << 30);
     let mut module = parse(
         "import data @low_datum
@@ -228,7 +229,7 @@ fn code_reaches_code_and_data_200_mib_below() {
         }",
     );
     let (f, body) = take_last_function(&mut module);
-    let mut options = Options::default();
+    let mut options = default_options();
     options.jit_capacity = Some(256 << 20);
     let mut jit = Jit::new(module, options).unwrap();
     define_data(&mut jit, "gap", Data::zeroed(200 << 20));

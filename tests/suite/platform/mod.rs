@@ -27,6 +27,8 @@ use springtail_testkit::tools::{Platform, run};
 
 use library::Library;
 
+use crate::level::default_options;
+
 /// A file of the project.
 pub fn project_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -49,7 +51,7 @@ pub fn parse_file(path: &Path) -> Module {
 /// The default options, at each level.
 pub fn levels() -> [Options; 2] {
     [OptLevel::O0, OptLevel::O2].map(|level| {
-        let mut options = Options::default();
+        let mut options = default_options();
         options.level = level;
         options
     })
@@ -58,7 +60,7 @@ pub fn levels() -> [Options; 2] {
 /// A finalised JIT, with these addresses for imports.
 #[track_caller]
 pub fn finalized(module: Module, imports: &[(&str, *const u8)]) -> Jit {
-    finalized_with(Options::default(), module, imports)
+    finalized_with(default_options(), module, imports)
 }
 
 #[track_caller]
@@ -86,7 +88,7 @@ fn call(jit: &mut Jit, name: &str, args: &[Scalar]) -> Vec<Scalar> {
 #[track_caller]
 fn object(toolchain: &Toolchain, name: &str, module: &Module) -> PathBuf {
     let target = toolchain.platform().triple().parse().unwrap();
-    toolchain.write(name, springtail::write_object(module, &target, Options::default()).unwrap())
+    toolchain.write(name, springtail::write_object(module, &target, default_options()).unwrap())
 }
 
 /// Runs `body` in a process where no other test runs, by starting the running test again. The first

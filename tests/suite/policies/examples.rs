@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::{fs, thread};
 
-use springtail::{OptLevel, Options, write_object};
+use springtail::{OptLevel, write_object};
 use springtail_testkit::tools::{Platform, Toolchain, run};
 
 use crate::ir_files::parse;
+use crate::level::default_options;
 use crate::machine_code::target;
 use crate::program::project;
 
@@ -15,7 +16,7 @@ use crate::program::project;
 fn link(toolchain: &Toolchain, [sir, c]: [&str; 2], libraries: &[OsString]) -> [PathBuf; 2] {
     let module = parse(&fs::read_to_string(project(sir)).unwrap(), sir);
     [OptLevel::O0, OptLevel::O2].map(|level| {
-        let mut options = Options::default();
+        let mut options = default_options();
         options.level = level;
         let object = write_object(&module, &target(toolchain.platform()), options).unwrap();
         let (object, program) =

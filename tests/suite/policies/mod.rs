@@ -8,9 +8,10 @@ mod fast_paths;
 mod misuse;
 
 use springtail::ir::{Module, Op, Scalar, TrapCode, Verifier, WordSize, text};
-use springtail::{Error, Jit, OptLevel, Options, Target, guest, ir};
+use springtail::{Error, Jit, OptLevel, Target, guest, ir};
 
 use crate::ir_files::{MODES, compile, parse};
+use crate::level::default_options;
 
 /// The functions that `@f` calls once it is expanded, as one letter each: `r`eserve, `m`ake, `a`llocate, `s`tore,
 /// `c`opy, and `!` for a release.
@@ -23,7 +24,7 @@ fn expansion(body: &str) -> String {
     );
     let module = parse(&source, "expansion.sir");
     let function = Verifier::default().verify(&module, module.lookup_function("f").unwrap()).unwrap();
-    let expanded = Target::host().compiler(Options::default()).after_pass(function, "expand").unwrap();
+    let expanded = Target::host().compiler(default_options()).after_pass(function, "expand").unwrap();
     let letter = |inst: &ir::Inst| match inst.op {
         Op::Call(callee, _) => module.policy()?.role_of(callee.function()?)?.name().chars().next(),
         Op::Store(access) => access.flags.contains(ir::AccessFlags::RELEASE).then_some('!'),
@@ -104,7 +105,7 @@ fn the_bundled_policy_prints_as_one_line() {
 
 #[test]
 fn a_jit_keeps_its_policy_when_it_discards_the_rest() {
-    let mut options = Options::default();
+    let mut options = default_options();
     options.level = OptLevel::O2;
     let mut jit =
         Jit::new(parse("policy bundled\nfn guest @f() -> ref { ret 0 }", "kept.sir"), options).unwrap();

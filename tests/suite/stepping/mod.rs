@@ -8,6 +8,7 @@ use springtail::ir::{Module, text};
 use springtail::{Options, write_object};
 use springtail_testkit::tools::{Machine, Platform, Toolchain, run};
 
+use crate::level::default_options;
 use crate::{ir_files, machine_code};
 
 /// `step.c`, built for a platform.
@@ -24,8 +25,7 @@ impl Stepper {
         compile.args(["-O1", "-Wall", "-Wextra", "-Werror", "-I"]).arg(root.join("examples/collector"));
         run(compile.arg("-c").arg(root.join("tests/suite/stepping/step.c")).arg("-o").arg(&stepper));
         let elsewhere = text::parse(shapes::ELSEWHERE, "elsewhere.sir").unwrap();
-        let elsewhere =
-            write_object(&elsewhere, &machine_code::target(platform), Options::default()).unwrap();
+        let elsewhere = write_object(&elsewhere, &machine_code::target(platform), default_options()).unwrap();
         let objects = [stepper, toolchain.write("elsewhere.o", elsewhere)];
         Some(Stepper { toolchain, objects })
     }
@@ -62,7 +62,7 @@ fn step_through(platform: Platform) {
     let mut all: Vec<_> = compiled.iter().map(count).collect();
     all.sort();
     println!("{platform}: {} instructions", all.iter().map(|function| function.1).sum::<usize>());
-    assert_eq!(stepper.step(&module, Options::default()), (result, all), "every instruction is stopped at");
+    assert_eq!(stepper.step(&module, default_options()), (result, all), "every instruction is stopped at");
 }
 
 #[test]

@@ -4,10 +4,11 @@ use std::sync::Barrier;
 use std::thread;
 
 use springtail::ir::{Data, Linkage, Module};
-use springtail::{Error, Jit, Options};
+use springtail::{Error, Jit};
 
 use super::{parse, refusal};
 use crate::ir_files::{MODES, compile};
+use crate::level::default_options;
 use crate::platform::finalized;
 
 /// How many words, and how many doubles, `@carry` has in hand.
@@ -149,7 +150,7 @@ fn the_jit_imports_a_variable_of_the_c_library() {
 #[test]
 fn an_import_that_is_not_thread_local_in_the_host_is_refused() {
     for name in ["no_such_variable", "puts"] {
-        let error = Jit::new(importing(name), Options::default()).unwrap().finalize().unwrap_err();
+        let error = Jit::new(importing(name), default_options()).unwrap().finalize().unwrap_err();
         assert!(
             matches!(&error, Error::UnresolvedThreadLocal { name: found, .. } if found == name),
             "{error}"

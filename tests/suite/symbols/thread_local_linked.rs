@@ -8,12 +8,13 @@ use springtail_testkit::tools::{Machine, Platform, Toolchain, find, run};
 
 use super::thread_local::source;
 use super::{object, parse};
+use crate::level::default_options;
 use crate::program::project;
 
 const EXPECTED: &str = "1 42, 1 50040, 1 60040, 1 70040, 42\n";
 
 fn with_model(model: ThreadModel) -> Options {
-    let mut options = Options::default();
+    let mut options = default_options();
     options.thread_model = model;
     options
 }
@@ -49,7 +50,7 @@ fn driver(toolchain: &Toolchain, mode: &str) -> PathBuf {
 fn each_thread_has_its_own_copy_in_a_library_that_c_loads() {
     for toolchain in Platform::ALL.into_iter().filter_map(Toolchain::new) {
         let (platform, program) = (toolchain.platform(), toolchain.program("threads"));
-        let (objects, library) = (objects(&toolchain, Options::default()), toolchain.path("library.dll"));
+        let (objects, library) = (objects(&toolchain, default_options()), toolchain.path("library.dll"));
         let exports = (!platform.is_windows()).then_some("-rdynamic");
         run(toolchain.c().args(exports).arg(driver(&toolchain, "-DLOAD")).arg("-o").arg(&program));
         for linker in toolchain.linkers().iter().filter_map(|&linker| toolchain.use_linker(linker)) {
@@ -99,7 +100,7 @@ fn each_thread_has_its_own_copy_in_a_program() {
 #[test]
 fn a_static_program_has_its_data_too() {
     for toolchain in Machine::ALL.into_iter().filter_map(Toolchain::new) {
-        let (objects, program) = (objects(&toolchain, Options::default()), toolchain.program("threads"));
+        let (objects, program) = (objects(&toolchain, default_options()), toolchain.program("threads"));
         run(toolchain
             .c()
             .arg("-static")
@@ -123,7 +124,7 @@ fn on_arm64_windows_the_linker_fills_in_both_halves_of_the_offset() {
             %x = thread_address @x
             ret %x
         }";
-    let bytes = write_object(&parse(source), &"aarch64-pc-windows-msvc".parse().unwrap(), Options::default());
+    let bytes = write_object(&parse(source), &"aarch64-pc-windows-msvc".parse().unwrap(), default_options());
     let (compiled, library) = (toolchain.write("a.obj", bytes.unwrap()), toolchain.path("a.dll"));
     run(Command::new(linker)
         .args(["/dll", "/noentry", "/WX"])
@@ -160,7 +161,7 @@ fn a_look_up_spills_no_integer_and_with_no_call_needs_no_frame() {
 #[test]
 fn coff_refuses_an_alignment_that_the_loader_would_not_give() {
     let module = parse("thread_local data @x align 16 = zero 4");
-    let write = |triple: &str| write_object(&module, &triple.parse().unwrap(), Options::default());
+    let write = |triple: &str| write_object(&module, &triple.parse().unwrap(), default_options());
     assert!(write("x86_64-pc-windows-gnu").is_ok());
     let error = write("i686-pc-windows-gnu").unwrap_err().to_string();
     assert_eq!(error, "in @x: this target aligns thread-local data to at most 8 bytes");

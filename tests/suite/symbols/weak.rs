@@ -1,8 +1,9 @@
 //! Weak definitions give way, and weak imports may be missing.
 
-use springtail::{Jit, Options};
+use springtail::Jit;
 
 use super::{parse, refusal};
+use crate::level::default_options;
 
 /// `@digits` has a digit for each way of reaching a weak symbol.
 const WEAK: &str = "
@@ -58,7 +59,7 @@ const REPLACED: i32 = 722453;
 
 #[test]
 fn in_the_jit_the_host_replaces_definitions_and_the_interpreter_agrees() {
-    let mut strong = Jit::new(parse(STRONG), Options::default()).unwrap();
+    let mut strong = Jit::new(parse(STRONG), default_options()).unwrap();
     strong.finalize().unwrap();
     let cases = [(&[][..], ALONE), (&["hook", "inner", "level"], REPLACED)];
     for (options, (names, expected)) in
@@ -104,7 +105,7 @@ fn each_linker_prefers_a_strong_definition_on_every_platform() {
     for toolchain in Platform::ALL.into_iter().filter_map(Toolchain::new) {
         let weak = if toolchain.platform().is_windows() { "hidden weak" } else { "export weak" };
         let objects = [("main.o", main), ("weak.o", WEAK), ("strong.o", STRONG)].map(|(name, source)| {
-            super::object(&toolchain, name, &source.replace("export weak", weak), Options::default())
+            super::object(&toolchain, name, &source.replace("export weak", weak), default_options())
         });
         let program = toolchain.program("weak");
         for linker in toolchain.linkers().iter().filter_map(|&linker| toolchain.use_linker(linker)) {
@@ -134,7 +135,7 @@ fn msvc_exports_weak_symbols_and_mingw_refuses() {
     use springtail_testkit::tools::{Toolchain, find, run};
 
     let write = |source: &str, triple: &str| {
-        springtail::write_object(&parse(source), &triple.parse().unwrap(), Options::default())
+        springtail::write_object(&parse(source), &triple.parse().unwrap(), default_options())
     };
     let error = write(WEAK, "i686-pc-windows-gnu").unwrap_err();
     assert_eq!(error.to_string(), "in @hook: MinGW's ld cannot export a weak symbol; make it `hidden`");
