@@ -10,6 +10,7 @@ mod builder;
 mod c_signature;
 mod c_type;
 mod data;
+mod declaration;
 mod definitions;
 pub mod draft;
 mod entity;
@@ -35,13 +36,14 @@ pub use builder::{Address, FunctionBuilder};
 pub use c_signature::CTypes;
 pub use c_type::{Aggregate, AggregateKind, CType, DataModel, Layout};
 pub use data::{Data, DataImage, DataItem, DataRelocation};
+pub use declaration::{Declaration, Linkage, SymbolKind};
 pub use entity::{
     Block, DataId, Edge, FileId, FuncId, Groups, List, Run, SigId, Slot, Symbol, Value, Variable,
 };
 pub use error::Error;
 pub use function::{Case, EdgeData, Function, SlotData, SourcePos};
 pub use inst::{Access, AccessFlags, Callee, ContextWord, Inst, Narrow, Op, Scale};
-pub use module::{Declaration, Linkage, Module, SymbolKind};
+pub use module::Module;
 pub use ops::{AtomicOp, BinaryOp, Condition, ConvertOp, OverflowOp, TrapCode, UnaryOp};
 pub use policy::{HeapOp, Policy, Role};
 pub use polls::Polls;
