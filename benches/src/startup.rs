@@ -59,7 +59,8 @@ pub fn answer(options: Options) -> Result<()> {
     jit.finalize_lazily()?;
     drop(jit);
     // SAFETY: the program stays within its own memory, and the arguments outlive it.
-    let status = unsafe { shared.invoke(translation.entries.run, &[2.into(), Scalar::word(argv.as_ptr() as i64)]) }?;
+    let status =
+        unsafe { shared.invoke(translation.entries.run, &[2.into(), Scalar::word(argv.as_ptr() as i64)]) }?;
     let time = stopwatch.lap();
 
     ensure!(status == [0.into()], "SQLite ended with {status:?}");
