@@ -8,6 +8,9 @@ use crate::{
     TrapCode, Type, UnaryOp, Value, Variable,
 };
 
+/// A draft is used again if its function had at most this many instructions.
+const MOST_KEPT: usize = 4000;
+
 /// Where a load or store goes: base + index × scale + offset, and the marks on the access.
 ///
 /// A lone `word`, `ref` or `stackptr` converts to one.
@@ -110,7 +113,9 @@ impl<'m> FunctionBuilder<'m> {
     /// Defines the function. Dropping the builder instead leaves it undefined.
     pub fn finish(mut self) -> Result<(), Error> {
         let body = self.draft.finish();
-        self.module.spare_draft = Some(self.draft);
+        // After a large function, the compiler has more use for the memory.
+        let is_small = body.as_ref().is_ok_and(|body| body.insts().len() <= MOST_KEPT);
+        self.module.spare_draft = is_small.then_some(self.draft);
         match body {
             Ok(body) => self.module.define_function(self.id, body),
             Err(error) if self.module.as_function(self.id.into()).is_none() => Err(error),

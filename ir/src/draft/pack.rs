@@ -116,7 +116,7 @@ impl Draft {
     /// cycle, keeps none: each link is cut as it is followed, so the walk ends.
     fn number_aliases(&mut self) {
         let Scratch { values, chain, .. } = &mut self.pack;
-        for start in 0..self.places.len() {
+        for (start, _) in self.places.iter().enumerate().filter(|(_, place)| **place == Place::Alias) {
             let mut value = Value::new(start);
             while self.places.get(value.index()) == Some(&Place::Alias)
                 && values[value.index()] == Value::NONE
@@ -138,31 +138,31 @@ impl Draft {
             }
             Some(List::new(start..pool.len()))
         };
-        let copy_inst = |mut inst: Inst, pool: &mut Vec<Value>| {
-            for arg in &mut inst.args {
-                if *arg != Value::NONE {
-                    *arg = operand(*arg)?;
-                }
+        let renumber = |inst: &mut Inst, pool: &mut Vec<Value>| {
+            for arg in inst.args.iter_mut().filter(|arg| **arg != Value::NONE) {
+                *arg = operand(*arg)?;
             }
             if let Some(list) = inst.op.list_mut() {
                 *list = copy_list(*list, pool)?;
             }
-            Some(inst)
+            Some(())
         };
         let bad_operand = |block: Block| {
             Error::new("an operand is not a value of this function").in_block(block, self.label(block))
         };
 
-        function.insts.reserve_exact(self.pack.origins.len());
-        for &old in &self.pack.origins {
-            let inst = self.insts[old.index()];
+        function.insts = self.pack.origins.iter().map(|old| self.insts[old.index()]).collect();
+        function.lists.reserve(self.lists.len());
+        for (inst, old) in function.insts.iter_mut().zip(&self.pack.origins) {
             if matches!(inst.op, Op::SlotAddress(slot) if slot.index() >= self.slots.len()) {
                 return Err(Error::new("a stack slot belongs to another function"));
             }
-            function.insts.push(copy_inst(inst, &mut function.lists).ok_or_else(|| {
-                let Place::Body(block) = self.places[old.index()] else { return bad_operand(Block::ENTRY) };
-                bad_operand(block)
-            })?);
+            if renumber(inst, &mut function.lists).is_none() {
+                let Place::Body(block) = self.places[old.index()] else {
+                    return Err(bad_operand(Block::ENTRY));
+                };
+                return Err(bad_operand(block));
+            }
         }
         for block in &mut function.blocks {
             block.edges = function.insts[block.end as usize - 1].op.edges();

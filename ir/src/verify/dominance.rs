@@ -161,14 +161,20 @@ impl Dominance {
             let mut semidominator = parent;
             for index in self.predecessors.range(block.index()) {
                 let from = self.numbers[self.predecessors.items()[index].index()];
-                if from != NONE {
+                if from < number {
+                    semidominator = semidominator.min(from);
+                } else if from != NONE {
                     let best = self.best_above(from);
                     semidominator = semidominator.min(self.node(best).semidominator);
                 }
             }
-            let next_waiting = std::mem::replace(&mut self.node(semidominator).first_waiting, number);
+            // Nothing can bypass the parent of a node that has it as its semidominator, as most do.
+            let next_waiting = match semidominator == parent {
+                true => NONE,
+                false => std::mem::replace(&mut self.node(semidominator).first_waiting, number),
+            };
             let node = self.node(number);
-            *node = Node { semidominator, ancestor: parent, next_waiting, ..*node };
+            *node = Node { semidominator, dominator: parent, ancestor: parent, next_waiting, ..*node };
 
             let mut waiting = std::mem::replace(&mut self.node(parent).first_waiting, NONE);
             while waiting != NONE {
