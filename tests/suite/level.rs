@@ -14,9 +14,9 @@ pub fn default_options() -> Options {
     options
 }
 
-/// The flag, if any, for a command of the `springtail` program. A later `-O` overrides it.
-pub fn flag(command: &str) -> Option<&'static str> {
-    match command {
+/// The flag, if any, for these arguments of the `springtail` program. A later `-O` overrides it.
+pub fn flag(args: &[&str]) -> Option<&'static str> {
+    match *args.first().filter(|_| !args.contains(&"--interpret"))? {
         "run" | "wast" if is_swapped() => Some("-O2"),
         "build" if is_swapped() => Some("-O0"),
         _ => None,

@@ -21,11 +21,7 @@ pub fn project(path: &str) -> PathBuf {
 pub fn springtail(args: &[&str]) -> Command {
     let mut command = Platform::HOST.command(env!("CARGO_BIN_EXE_springtail"));
     let (name, rest) = args.split_at(args.len().min(1));
-    command
-        .current_dir(project(""))
-        .args(name)
-        .args(name.iter().filter_map(|name| level::flag(name)))
-        .args(rest);
+    command.current_dir(project("")).args(name).args(level::flag(args)).args(rest);
     command
 }
 

@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use springtail::Options;
 use springtail::ir::{
     Address, CallConv, Data, DataItem, FuncId, Linkage, Module, Offset, Op, Signature, Type, Value, text,
 };
 use springtail::write_object;
 use springtail_testkit::tools::{Machine, Platform, System, Toolchain, run};
 
-use crate::level::default_options;
 use crate::machine_code::symbolic::{self, Exit, Word};
 use crate::machine_code::{self, Code, Flow, Operand, Relocations};
 
@@ -200,7 +200,8 @@ fn count_jumps_of_explicit_frames(platform: Platform) {
     let module =
         text::parse(include_str!("../../examples/explicit_frames.sir"), "explicit_frames.sir").unwrap();
     let target = machine_code::target(platform);
-    let compiled = machine_code::compile(&target, &module);
+    // The optimiser would make loops of some.
+    let compiled = machine_code::compile_with(&target, &module, Options::default());
     let count = |id, is_counted: fn(&Op) -> bool| {
         module.function(id).unwrap().insts().iter().filter(|inst| is_counted(&inst.op)).count()
     };
@@ -227,7 +228,7 @@ fn count_jumps_of_explicit_frames(platform: Platform) {
             );
         }
     };
-    let object = write_object(&module, &target, default_options()).unwrap();
+    let object = write_object(&module, &target, Options::default()).unwrap();
     check(&object, "object");
 
     let Some(toolchain) = Platform::ALL.contains(&platform).then(|| Toolchain::new(platform)).flatten()

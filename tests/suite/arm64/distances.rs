@@ -210,9 +210,11 @@ fn check_frames(sizes: &[i32]) {
     let peek = declare("peek", &[Type::Word]);
     let framed: Vec<_> = sizes.iter().map(|size| declare(&format!("f{size}"), &[Type::I64])).collect();
     let mut b = module.build_function(last).unwrap();
+    b.set_noinline();
     b.ret(&[b.param(19)]);
     b.finish().unwrap();
     let mut b = module.build_function(peek).unwrap();
+    b.set_noinline();
     let value = b.load(Type::I64, b.param(0));
     b.ret(&[value]);
     b.finish().unwrap();

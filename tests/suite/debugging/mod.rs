@@ -9,8 +9,6 @@ mod objects;
 use springtail::Options;
 use springtail::ir::Module;
 
-use crate::level::default_options;
-
 const STEPS: &str = include_str!("steps.sir");
 
 fn steps() -> Module {
@@ -23,7 +21,7 @@ fn line(comment: &str) -> u32 {
 }
 
 fn with_debug_info() -> Options {
-    let mut options = default_options();
+    let mut options = Options::default();
     options.debug_info = true;
     options
 }

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::process::Command;
 
 use object::{Object, ObjectSection, ObjectSymbol};
+use springtail::Options;
 use springtail::ir::{CallConv, Linkage, Module, Signature, SourcePos};
 use springtail::{Target, write_object};
 use springtail_testkit::tools::{Platform, Toolchain, find, run};
 
 use super::{line, steps, with_debug_info};
-use crate::level::default_options;
 
 /// Names that DWARF cannot hold as they are, extreme numbers, and code with no position.
 fn oddities() -> Module {
@@ -65,7 +65,7 @@ fn it_verifies_for_every_target_whatever_the_files_are_called() {
 fn it_changes_no_code_and_is_there_only_on_request() {
     for target in Target::all() {
         let objects =
-            [default_options(), with_debug_info()].map(|it| write_object(&steps(), &target, it).unwrap());
+            [Options::default(), with_debug_info()].map(|it| write_object(&steps(), &target, it).unwrap());
         let [plain, full] = objects.each_ref().map(|bytes| object::File::parse(&bytes[..]).unwrap());
         let [plain_code, full_code] =
             [&plain, &full].map(|file| file.section_by_name(".text").unwrap().data());

@@ -75,7 +75,7 @@ fn run_body(body: &str, options: &[&str]) -> Ending {
         import fn c @springtail_heap_finalise(ref, word, word)
         import fn c @springtail_heap_finalise_c(ref, word, word)";
     let source = format!("export fn guest @main() {{\n{body}\nret\n}}\n{imports}\n{prelude}");
-    feed(springtail(&["run", "-"]).args(options), source)
+    feed(&mut springtail(&[&["run", "-"], options].concat()), source)
 }
 
 #[test]
@@ -83,7 +83,8 @@ fn stress_finds_a_missing_barrier_and_a_hidden_reference() {
     let no_barrier = "%old = call @pair(0, 0)\n%young = call @box(1)\nstore [%old + 1w], %young";
     let hidden = "%box = call @box(1)\n%bits = fromref %box\ncall @minor()\n%old = toref %bits";
     for (body, fault) in [(no_barrier, "stored with no barrier"), (hidden, "but to no object")] {
-        let ending = run_body(&format!("{body}\ncall @minor()\ncall @is_dead(%old)"), &["--stress", "gc"]);
+        let ending =
+            run_body(&format!("{body}\ncall @minor()\ncall @is_dead(%old)"), &["-O0", "--stress", "gc"]);
         let is_found =
             ending.stderr.starts_with("fatal: the heap is corrupt") && ending.stderr.contains(fault);
         assert!(is_found && ending.status != Some(0), "{ending:#?}");

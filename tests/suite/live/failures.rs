@@ -137,7 +137,7 @@ fn run_refuses_a_bad_function_only_when_it_is_called() {
     for conv in ["c", "guest"] {
         let source = format!(
             "import fn c @no_such_function()
-            fn {conv} @bad() {{\n call @no_such_function()\n ret\n}}
+            noinline fn {conv} @bad() {{\n call @no_such_function()\n ret\n}}
             fn {conv} @f(%is_bad: i32) -> i32 {{
                 br %is_bad, bad, good
             bad:

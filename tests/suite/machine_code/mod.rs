@@ -10,6 +10,7 @@ mod x86;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use springtail::Options;
 use springtail::Target;
 use springtail::ir::{FuncId, Module, Verifier};
 use springtail_codegen::{CompiledFunction, RelocationKind, RelocationTarget};
@@ -111,7 +112,15 @@ pub fn target(platform: impl Into<Platform>) -> Target {
 
 /// Compiles each function of a module for any architecture.
 pub fn compile(target: &Target, module: &Module) -> BTreeMap<FuncId, CompiledFunction> {
-    let (mut verifier, mut compiler) = (Verifier::default(), target.compiler(default_options()));
+    compile_with(target, module, default_options())
+}
+
+pub fn compile_with(
+    target: &Target,
+    module: &Module,
+    options: Options,
+) -> BTreeMap<FuncId, CompiledFunction> {
+    let (mut verifier, mut compiler) = (Verifier::default(), target.compiler(options));
     let compile = |(id, _)| {
         let mut compiled = CompiledFunction::default();
         compiler.compile(verifier.verify(module, id).unwrap(), &mut compiled).unwrap();

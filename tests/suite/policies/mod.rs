@@ -8,7 +8,7 @@ mod fast_paths;
 mod misuse;
 
 use springtail::ir::{Module, Op, Scalar, TrapCode, Verifier, WordSize, text};
-use springtail::{Error, Jit, OptLevel, Target, guest, ir};
+use springtail::{Error, Jit, OptLevel, Options, Target, guest, ir};
 
 use crate::ir_files::{MODES, compile, parse};
 use crate::level::default_options;
@@ -24,7 +24,7 @@ fn expansion(body: &str) -> String {
     );
     let module = parse(&source, "expansion.sir");
     let function = Verifier::default().verify(&module, module.lookup_function("f").unwrap()).unwrap();
-    let expanded = Target::host().compiler(default_options()).after_pass(function, "expand").unwrap();
+    let expanded = Target::host().compiler(Options::default()).after_pass(function, "expand").unwrap();
     let letter = |inst: &ir::Inst| match inst.op {
         Op::Call(callee, _) => module.policy()?.role_of(callee.function()?)?.name().chars().next(),
         Op::Store(access) => access.flags.contains(ir::AccessFlags::RELEASE).then_some('!'),
