@@ -32,7 +32,8 @@ fn debug(gdb: &Gdb, machine: Machine, program: &Path, args: &[&str]) {
     for (backtrace, expected) in backtraces.iter().zip(expected) {
         assert!(backtrace.starts_with(&expected), "expected {expected:?} for {machine:?} in\n{text}");
         // Under a JIT, the host's frames follow.
-        assert!(args.is_empty() || backtrace.iter().any(|frame| frame.contains("run.rs:")), "{text}");
+        let is_hosts = |frame: &String| frame.contains("run.rs:") || frame.contains("cli::run::");
+        assert!(args.is_empty() || backtrace.iter().any(is_hosts), "{text}");
     }
     assert!(text.contains("%less = sub %square, 50") && text.contains("exited normally"), "{text}");
 }
