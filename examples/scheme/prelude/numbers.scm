@@ -85,7 +85,7 @@
 (define-inline (square x) (* x x))
 (define-inline (max x y) (if (< x y) (%like y x) (%like x y)))
 (define-inline (min x y) (if (< y x) (%like y x) (%like x y)))
-(define-inline (%like x other) (if (fixnum? other) x (inexact x)))
+(define-inline (%like x other) (if (fixnum? other) x (if (= other other) (inexact x) (inexact other))))
 (define (max x . list) (%fold (lambda (x y) (max x y)) (max x x) list))
 (define (min x . list) (%fold (lambda (x y) (min x y)) (min x x) list))
 
@@ -158,8 +158,13 @@
           (else (string-append digits (%substring "000000000.0" (- 9 (- whole count)) 11))))))
 
 (define (string->number text . optional)
-  (let* ((radix (%radix "string->number" optional))
-         (chars (string->list text))
+  (let ((radix (%radix "string->number" optional))
+        (prefix (and (> (string-length text) 1)
+                     (assoc (string-downcase (substring text 0 2)) '(("#b" . 2) ("#o" . 8) ("#d" . 10) ("#x" . 16))))))
+    (if prefix (%string->number (string-copy text 2) (cdr prefix)) (%string->number text radix))))
+
+(define (%string->number text radix)
+  (let* ((chars (string->list text))
          (sign (and (pair? chars) (assv (car chars) '((#\+ . 1) (#\- . -1)))))
          (digits (map (lambda (c) (%digit c radix)) (if sign (cdr chars) chars))))
     (cond ((null? digits) #f)

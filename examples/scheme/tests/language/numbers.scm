@@ -37,3 +37,5 @@
 (show (map attempt (list (lambda () (+ most 1)) (lambda () (- least 1)) (lambda () (* half 2)) (lambda () (- least)))))
 (show (map attempt (list (lambda () (abs least)) (lambda () (quotient least -1)) (lambda () (exact 1e19)) (lambda () (expt 2 61)))))
 (show (map attempt (list (lambda () (/ 1 0)) (lambda () (modulo 1 (hide 0))) (lambda () (remainder least -1)))))
+(show (max 1 +nan.0) (max +nan.0 1) (min 1.5 +nan.0) (min +nan.0 1.5) (max 1 +nan.0 2))
+(show (map string->number '("#xff" "#B-101" "#o17" "#d1.5" "#x" "#x#x1" "#q1")) (string->number "#d10" 16))
