@@ -36,6 +36,8 @@ pub struct Builder {
     edges: Vec<(Block, Vec<Value>)>,
     /// The results of each instruction that has several, in rising order.
     results: Vec<Run<Value>>,
+    /// The symbols that the body names. One may be freed, and its index used again, before the body is finished.
+    pub symbols: Vec<u64>,
     error: Option<Box<Error>>,
 }
 
@@ -140,16 +142,19 @@ fallible! {
             let function = shared.function(module, function)?;
             change(module, |module| module.build_function(function).map(FunctionBuilder::suspend))
         })?);
-        let (empty, edges, results, error) = Default::default();
-        boxed(Builder { shared, function, stamp: Stamp::fresh(), body, empty, edges, results, error })
+        let (empty, edges, results, symbols, error) = Default::default();
+        boxed(Builder { shared, function, stamp: Stamp::fresh(), body, empty, edges, results, symbols, error })
     }
 
     fn springtail_builder_finish(builder: Option<Box<Builder>>) {
-        let Builder { shared, function, body, error, .. } = *need(builder, "builder")?;
+        let Builder { shared, function, body, symbols, error, .. } = *need(builder, "builder")?;
         shared.with(|module| {
             let function = shared.function(module, function)?;
             if let Some(error) = error {
                 return Err(error.in_body(module.name(function)));
+            }
+            if symbols.iter().any(|&symbol| shared.symbol(module, symbol).is_err()) {
+                return Err(misuse(format!("@{} uses a symbol that has been freed", module.name(function))));
             }
             let body = body.expect("a panic leaves an error");
             change(module, |module| body.resume(module).finish())

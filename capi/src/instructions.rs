@@ -55,11 +55,13 @@ builds! {
     }
 
     fn springtail_build_address(b, symbol: u64) -> u64 {
+        b.symbols.push(symbol);
         let symbol = b.shared.with(|module| b.shared.symbol(module, symbol))?;
         b.make(|f| f.address(symbol))
     }
 
     fn springtail_build_thread_address(b, datum: u64) -> u64 {
+        b.symbols.push(datum);
         let datum = b.shared.with(|module| b.shared.datum(module, datum))?;
         b.make(|f| f.thread_address(datum))
     }
@@ -188,6 +190,7 @@ builds! {
 
     fn springtail_build_call(b, function: u64, args: Array<u64>, count: usize) -> u64 {
         let args = b.values(&args, count)?;
+        b.symbols.push(function);
         let results = b.run_in_module(|f, shared| shared.function(f.module(), function).map(|id| f.call(id, &args)))?;
         Ok(b.results_id(results))
     }
@@ -202,6 +205,7 @@ builds! {
 
     fn springtail_build_tail_call(b, function: u64, args: Array<u64>, count: usize) {
         let args = b.values(&args, count)?;
+        b.symbols.push(function);
         b.run_in_module(|f, shared| shared.function(f.module(), function).map(|id| f.tail_call(id, &args)))
     }
 
@@ -231,6 +235,7 @@ builds! {
 
     fn springtail_build_guard(b, guard: u64, holds: u64, invalid: u64) {
         let (holds, invalid) = (b.target(holds)?, b.target(invalid)?);
+        b.symbols.push(guard);
         b.run_in_module(|f, shared| {
             shared.datum(f.module(), guard).map(|guard| f.guard(guard, holds.0, &holds.1, invalid.0, &invalid.1))
         })

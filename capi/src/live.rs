@@ -21,6 +21,8 @@ type Build = extern "C" fn(&mut Module, u64, Data, &mut Option<Box<Error>>);
 struct Lent {
     shared: *const Shared,
     jit: NonNull<springtail::Jit>,
+    /// The function that is being built.
+    function: u64,
 }
 
 thread_local! {
@@ -52,8 +54,8 @@ fn build_lazily(
     build: Build,
     data: Data,
 ) -> Result<()> {
-    let _earlier = Restore(LENT.replace(Some(Lent { shared: &*module.0, jit: jit.into() })));
     let (function, mut error) = (module.0.symbol_id(id), None);
+    let _earlier = Restore(LENT.replace(Some(Lent { shared: &*module.0, jit: jit.into(), function })));
     build(module, function, data, &mut error);
     error.map_or(Ok(()), Err)
 }
@@ -120,6 +122,9 @@ fallible! {
 
     fn springtail_jit_free_symbols(jit: Option<&Jit>, symbols: Array<u64>, count: usize) {
         let ids = symbols.get(count, "symbols")?;
+        if LENT.get().is_some_and(|lent| ids.contains(&lent.function)) {
+            return Err(misuse("the builder of a lazy function cannot free it, since it is being called"));
+        }
         with(jit, |jit, shared| {
             let symbols = ids.iter().map(|&id| shared.symbol(jit.module(), id)).collect::<Result<Vec<_>>>()?;
             // SAFETY: C vouches that nothing will use them.

@@ -59,6 +59,12 @@ static uintptr_t redefine(uintptr_t amount) {
     return 0;
 }
 
+static void free_itself(springtail_module *lent, springtail_symbol function, void *data, springtail_error **refusal) {
+    (void)data;
+    FAILS(springtail_jit_free_symbols(jit, &function, 1, &error), MISUSE, "cannot free it");
+    define_adder(lent, function, 5, refusal);
+}
+
 static void test_redefinition(void) {
     module = parse("import fn c @host(word) -> word\n"
                    "writable data @inlined = i32 0\n"
@@ -94,6 +100,17 @@ static void test_redefinition(void) {
     CHECK(springtail_jit_finalize(jit, &error) && invoke(jit, again, 1) == 31 && again != step && another != step);
     FAILS(invoke(jit, step, 1), MISUSE, "has been freed");
     FAILS(invoke(jit, caller, 1), MISUSE, "has been freed");
+
+    /* An unfinished body must not come to call what takes its callee's place. */
+    springtail_builder *b = springtail_builder_new(module, another, &error);
+    springtail_value argument = springtail_build_param(b, 0);
+    springtail_build_return(b, LIST(springtail_build_call(b, again, &argument, 1)));
+    CHECK(springtail_jit_free_symbols(jit, &again, 1, &error));
+    springtail_symbol successor = declare("successor", SPRINGTAIL_C);
+    FAILS(springtail_builder_finish(b, &error), MISUSE, "@another uses a symbol that has been freed");
+
+    CHECK(springtail_jit_define_lazy(jit, successor, free_itself, NULL, &error));
+    CHECK(springtail_jit_finalize(jit, &error) && invoke(jit, successor, 1) == 6);
     leave();
 }
 
