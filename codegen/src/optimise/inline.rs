@@ -235,10 +235,12 @@ impl Simplifier<'_> {
     fn may_inline(&self, callee: FuncId) -> bool {
         let (signature, is_guest) = (self.module.function_signature(callee), |conv| conv == CallConv::Guest);
         let Some(function) = self.module.function(callee) else { return false };
+        let declaration = self.module.declaration(callee);
+        // A lazy function can be called already, but a definition that waits to replace its builder may be discarded.
+        let is_final = declaration.is_sealed() && !(declaration.is_lazy && self.module.is_pending(callee.into()));
         function.insts().len() <= if function.slots().is_empty() { MOST_AS_WRITTEN } else { MOST_WITH_SLOTS }
-            && !(function.is_noinline()
-                || function.has_handlers()
-                || !self.module.declaration(callee).is_sealed())
+            && is_final
+            && !(function.is_noinline() || function.has_handlers())
             && !(signature.preserve_all || signature.noreturn || signature.c_types().is_some())
             && is_guest(signature.conv) == is_guest(self.signature.conv)
     }

@@ -247,3 +247,17 @@ fn lua_runs_with_each_body_translated_at_its_first_call() {
     crate::program::feed(command.arg(folder.join("lua.wasm")).args(["--", "print(6 * 7)"]), "")
         .gives(0, "42\n");
 }
+
+#[test]
+fn a_definition_that_may_yet_be_discarded_is_not_inlined() {
+    let source = "open fn c @f() -> i32 {\n %x = call @g()\n ret %x\n}\n fn c @g() -> i32 { ret 1 }";
+    let jit = shared(source, OptLevel::O0, &[]);
+    let mut locked = jit.lock().unwrap();
+    let (f, g) = (id(&locked, "f"), build_last_lazily(&mut locked, |_| ()));
+    locked.finalize().unwrap();
+    define_constant(locked.module_mut(), g, 2).unwrap();
+    locked.recompile(f, OptLevel::O2).unwrap();
+    locked.discard_pending();
+    drop(locked);
+    assert_eq!([call(&jit, "f"), call(&jit, "g")], [1, 1]);
+}
