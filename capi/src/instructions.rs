@@ -56,14 +56,14 @@ builds! {
 
     fn springtail_build_address(b, symbol: u64) -> u64 {
         b.symbols.push(symbol);
-        let symbol = b.shared.with(|module| b.shared.symbol(module, symbol))?;
-        b.make(|f| f.address(symbol))
+        let address = b.run_in_module(|f, shared| shared.symbol(f.module(), symbol).map(|id| f.address(id)))?;
+        Ok(b.value_id(address))
     }
 
     fn springtail_build_thread_address(b, datum: u64) -> u64 {
         b.symbols.push(datum);
-        let datum = b.shared.with(|module| b.shared.datum(module, datum))?;
-        b.make(|f| f.thread_address(datum))
+        let address = b.run_in_module(|f, shared| shared.datum(f.module(), datum).map(|id| f.thread_address(id)))?;
+        Ok(b.value_id(address))
     }
 
     fn springtail_build_exit_frame(b) -> u64 {

@@ -100,6 +100,8 @@ pub struct FunctionBuilder<'m> {
     pub(crate) id: FuncId,
     pub(crate) draft: Box<Draft>,
     pub(crate) slot_address_type: Type,
+    /// How many of the module's symbols had been freed when the body was last known to name none of them.
+    pub(crate) frees: u64,
 }
 
 impl<'m> FunctionBuilder<'m> {
@@ -107,7 +109,8 @@ impl<'m> FunctionBuilder<'m> {
         let mut draft = module.spare_draft.take().unwrap_or_else(|| Box::new(Draft::for_front_end()));
         let signature = module.function_signature(id);
         draft.start(&signature.params);
-        FunctionBuilder { slot_address_type: signature.conv.slot_address_type(), module, id, draft }
+        let (slot_address_type, frees) = (signature.conv.slot_address_type(), module.frees);
+        FunctionBuilder { module, id, draft, slot_address_type, frees }
     }
 
     /// Defines the function. Dropping the builder instead leaves it undefined.

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use crate::{Data, DataItem, FuncId, Function, Module, Op, Symbol};
+use crate::{Data, DataItem, FuncId, Function, Module, Symbol};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Definition {
@@ -94,16 +94,11 @@ impl Module {
 
     /// The other symbols that the definition of `symbol` names, in order and each once.
     pub fn uses(&self, symbol: Symbol) -> Vec<Symbol> {
-        let in_code = |op| match op {
-            Op::SymbolAddress(symbol) | Op::ThreadAddress(symbol) | Op::Guard(symbol, _) => Some(symbol),
-            Op::Call(callee, _) | Op::TailCall(callee, _) => callee.function().map(Symbol::from),
-            _ => None,
-        };
         let in_data =
             |item: &DataItem| if let DataItem::Address(symbol, _) = *item { Some(symbol) } else { None };
         let mut uses: Vec<Symbol> = match self.definitions.get(symbol) {
             Some(Definition::Function(body)) => {
-                body.insts().iter().filter_map(|inst| in_code(inst.op)).collect()
+                body.insts().iter().filter_map(|inst| inst.op.symbol()).collect()
             }
             Some(Definition::Data(data)) => data.items.iter().filter_map(in_data).collect(),
             None => Vec::new(),

@@ -143,6 +143,15 @@ impl ContextWord {
 }
 
 impl Op {
+    /// The symbol that it names.
+    pub(crate) fn symbol(self) -> Option<Symbol> {
+        match self {
+            Op::SymbolAddress(symbol) | Op::ThreadAddress(symbol) | Op::Guard(symbol, _) => Some(symbol),
+            Op::Call(callee, _) | Op::TailCall(callee, _) => callee.function().map(Symbol::from),
+            _ => None,
+        }
+    }
+
     /// Whether this is a constant. Constants belong to no block, and every block can use them.
     #[inline]
     pub fn is_constant(&self) -> bool {

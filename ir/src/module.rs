@@ -19,6 +19,9 @@ pub struct Module {
     pub(crate) definitions: Definitions,
     /// The ids of freed symbols, which have no name.
     spare_symbols: Vec<Symbol>,
+    /// How many symbols have been freed, and for each id that has been, what that count then became.
+    pub(crate) frees: u64,
+    pub(crate) last_freed: HashMap<Symbol, u64>,
     by_name: HashMap<String, Symbol>,
     signatures: Vec<Signature>,
     signature_ids: HashMap<Signature, SigId>,
@@ -183,6 +186,8 @@ impl Module {
             self.by_name.remove(&std::mem::replace(&mut self.declarations[symbol.index()], nothing).name);
             self.definitions.remove(symbol);
             self.spare_symbols.push(symbol);
+            self.frees += 1;
+            self.last_freed.insert(symbol, self.frees);
         }
     }
 

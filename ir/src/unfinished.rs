@@ -24,21 +24,30 @@ pub struct Unfinished {
     id: FuncId,
     draft: Box<Draft>,
     slot_address_type: Type,
+    frees: u64,
 }
 
 impl FunctionBuilder<'_> {
     /// Gives the module back, and keeps what has been written.
     #[inline]
     pub fn suspend(self) -> Unfinished {
-        Unfinished { id: self.id, draft: self.draft, slot_address_type: self.slot_address_type }
+        let FunctionBuilder { id, draft, slot_address_type, frees, .. } = self;
+        Unfinished { id, draft, slot_address_type, frees }
     }
 }
 
 impl Unfinished {
     /// Goes on from where it was suspended. Calls look their callees up in `module`, and
-    /// [`finish`](FunctionBuilder::finish) defines the function there.
+    /// [`finish`](FunctionBuilder::finish) defines the function there. That fails if a JIT has meanwhile freed the
+    /// function, or a symbol that the body names.
     #[inline]
     pub fn resume(self, module: &mut Module) -> FunctionBuilder<'_> {
-        FunctionBuilder { module, id: self.id, draft: self.draft, slot_address_type: self.slot_address_type }
+        let Unfinished { id, mut draft, slot_address_type, frees } = self;
+        // Another symbol may have the id by now, and then no later check could tell.
+        let is_freed = |symbol| module.last_freed.get(&symbol).is_some_and(|&count| count > frees);
+        if module.frees > frees && draft.symbols().chain([id.into()]).any(is_freed) {
+            draft.fail("the function, or a symbol that it names, was freed while its body was suspended");
+        }
+        FunctionBuilder { frees: frees.max(module.frees), module, id, draft, slot_address_type }
     }
 }

@@ -58,6 +58,14 @@ impl<'m> Bridge<'m> {
             let declaration = module.declaration(symbol);
             let (name, linkage) = (&declaration.name, declaration.linkage);
             match declaration.kind {
+                // The symbols after one that a JIT has freed must keep their ids.
+                _ if !module.contains(symbol) => {
+                    let mut name = format!("freed.{}", symbol.index());
+                    while module.lookup(&name).is_some() {
+                        name.push('_');
+                    }
+                    shell.declare_data(&name, Linkage::Import)?;
+                }
                 SymbolKind::Function(id, _) if module.function_signature(id).conv == CallConv::Guest => {
                     _ = shell.declare_function(name, linkage, Signature::new(CallConv::C, &[], &[]))?
                 }

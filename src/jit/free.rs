@@ -83,8 +83,10 @@ impl Jit {
 
     unsafe fn free_old(&mut self, is_dead: impl Fn(&Old) -> bool) -> usize {
         let mut dead = Vec::new();
-        self.replaced.0.retain(|_, bodies| {
-            dead.extend(bodies.extract_if(.., |old| is_dead(old)));
+        // A builder that finalises has replaced the stub that it returns to, and no walk sees a native stub.
+        let building = self.building.map(Symbol::from);
+        self.replaced.0.retain(|&function, bodies| {
+            dead.extend(bodies.extract_if(.., |old| Some(function) != building && is_dead(old)));
             !bodies.is_empty()
         });
         let count = dead.len();
@@ -100,7 +102,7 @@ impl Jit {
     /// # Errors
     ///
     /// Nothing is freed if one is [in use](Error::InUse) by a symbol that stays, has a definition that is not
-    /// finalised, or is the policy's.
+    /// finalised, is the policy's, or is the function whose builder asks.
     ///
     /// # Safety
     ///
@@ -144,6 +146,9 @@ impl Jit {
             let refuse = |cause| Err(ir::Error::new(cause).in_symbol(module.name(symbol)).into());
             if module.is_policy_function(symbol) {
                 return refuse("a policy's function cannot be freed");
+            }
+            if self.building.map(Symbol::from) == Some(symbol) {
+                return refuse("its builder cannot free it, since it is being called");
             }
             if module.is_pending(symbol) || record.is_some_and(|record| record.is_queued) {
                 return refuse("its definition must be finalised or discarded before it is freed");

@@ -150,6 +150,7 @@ impl Jit {
     fn build(&mut self, id: FuncId, mut builder: Builder) -> Result<(), Cause> {
         self.record(id.into()).lazy = Lazy::Building;
         let floor = mem::replace(&mut self.floor, (self.module.pending().len(), self.builders.len()));
+        self.building = Some(id);
         let result = catching(|| {
             builder(self, id)?;
             let is_defined = self.own_pending().contains(&id.into());
@@ -159,7 +160,7 @@ impl Jit {
             Ok(self.finalize()?)
         });
         self.discard_pending();
-        self.floor = floor;
+        (self.floor, self.building) = (floor, None);
         if let lazy @ Lazy::Building = &mut self.record(id.into()).lazy {
             *lazy = Lazy::Builder(builder);
         }

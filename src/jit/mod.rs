@@ -78,6 +78,8 @@ pub struct Jit {
     builders: Vec<(FuncId, Lazy)>,
     /// How many pending definitions and builders were there before the builder that is running. It leaves them alone.
     floor: (usize, usize),
+    /// The function whose builder is running, and so whose stub is on the stack.
+    building: Option<FuncId>,
     /// By symbol.
     records: Vec<Record>,
     replaced: Replaced,
@@ -130,6 +132,7 @@ impl Jit {
             finalized: 0,
             builders: Vec::new(),
             floor: (0, 0),
+            building: None,
             records: Vec::new(),
             replaced: Replaced::default(),
             home: None,

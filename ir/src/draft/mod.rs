@@ -114,6 +114,11 @@ impl Draft {
         }
     }
 
+    /// The symbols that it names so far.
+    pub(crate) fn symbols(&self) -> impl Iterator<Item = crate::Symbol> {
+        self.insts.iter().filter_map(|inst| inst.op.symbol())
+    }
+
     fn label(&self, block: Block) -> String {
         match self.block_names.iter().rfind(|entry| entry.0 == block) {
             Some((_, name)) => name.to_string(),

@@ -21,7 +21,7 @@ pub fn print_inst(module: &Module, function: &Function, value: Value) -> String 
 }
 
 pub(super) fn symbol(module: &Module, symbol: Symbol) -> String {
-    if symbol.index() < module.symbols().len() { quote::name('@', module.name(symbol)) } else { "@?".into() }
+    if module.contains(symbol) { quote::name('@', module.name(symbol)) } else { "@?".into() }
 }
 
 pub(super) fn commas(parts: impl IntoIterator<Item = String>) -> String {

@@ -9,7 +9,7 @@ use springtail::ir::{Data, Linkage, Scalar, Symbol};
 use springtail::stack::{self, ExitFrame};
 use springtail::{Error, Jit, OptLevel, SharedJit};
 
-use super::{LEVELS, call, can_unwind, id, redefine, shared, try_call};
+use super::{LEVELS, call, can_unwind, define_constant, id, redefine, shared, try_call};
 use crate::platform::address;
 
 /// Whether the JIT, the frame tables and the unwinder know some code. They must agree.
@@ -257,4 +257,72 @@ fn reused_memory_is_zeroed_and_is_not_patched_for_its_last_owner() {
         (call(&jit, "lazy"), snapshot(), places[0], call(&jit, "f")),
         (1, before, places[1], 0x1234_5678)
     );
+}
+
+#[test]
+fn a_builder_frees_neither_its_function_nor_the_stub_that_it_returns_to() {
+    for (conv, level) in super::modes() {
+        let jit = shared(&format!("open fn {conv} @f() -> i32 {{ ret 1 }}"), level, &[]);
+        let mut locked = jit.lock().unwrap();
+        locked.finalize().unwrap();
+        let f = id(&locked, "f");
+        let builder = |jit: &mut Jit, _| {
+            redefine(jit, "f", 2);
+            assert!(free(jit, &["f"]).unwrap_err().contains("its builder cannot free it"));
+            // SAFETY: no body of the test's is running.
+            assert_eq!(unsafe { jit.free_replaced([]) }, 0);
+            Ok(())
+        };
+        locked.define_lazy(f, builder).unwrap();
+        locked.finalize().unwrap();
+        drop(locked);
+        assert_eq!(call(&jit, "f"), 2);
+        // SAFETY: nothing is running.
+        assert_eq!(unsafe { jit.lock().unwrap().free_replaced([]) }, 2);
+    }
+}
+
+#[test]
+fn a_suspended_body_does_not_come_to_name_what_takes_a_freed_id() {
+    let source = "fn c @callee() -> i32 { ret 1 }\n fn c @other() -> i32 { ret 2 }";
+    for freed in ["callee", "f", "other"] {
+        let shared = shared(source, OptLevel::O0, &[]);
+        let mut jit = shared.lock().unwrap();
+        jit.finalize().unwrap();
+        let callee = id(&jit, "callee");
+        let signature = jit.module().function_signature(callee).clone();
+        let declare = |jit: &mut Jit, name| {
+            jit.module_mut().declare_function(name, Linkage::Local, signature.clone()).unwrap()
+        };
+        let f = declare(&mut jit, "f");
+        let mut b = jit.module_mut().build_function(f).unwrap();
+        b.call(callee, &[]);
+        let body = b.suspend();
+        free(&mut jit, &[freed]).unwrap();
+        let heir = declare(&mut jit, "heir");
+        let mut b = body.resume(jit.module_mut());
+        let result = b.call(heir, &[]).to_vec();
+        b.ret(&result);
+        let finished = b.suspend().resume(jit.module_mut()).finish();
+        if freed != "other" {
+            assert!(finished.unwrap_err().message().contains("freed while its body was suspended"));
+            continue;
+        }
+        define_constant(jit.module_mut(), heir, 3).unwrap();
+        jit.finalize().unwrap();
+        drop(jit);
+        assert_eq!(call(&shared, "f"), 3);
+    }
+}
+
+#[test]
+fn a_module_that_has_lost_a_symbol_can_be_interpreted() {
+    let source = "fn c @gone() { ret }\n data @freed.0 = i32 7
+        fn c @f() -> i32 {\n %x: i32 = load [@freed.0]\n ret %x\n}";
+    let shared = shared(source, OptLevel::O0, &[]);
+    let mut jit = shared.lock().unwrap();
+    jit.finalize().unwrap();
+    free(&mut jit, &["gone"]).unwrap();
+    // SAFETY: it reads only its own datum.
+    assert_eq!(unsafe { springtail::interpret(jit.module(), id(&jit, "f"), &[]) }, Ok(vec![7.into()]));
 }
