@@ -48,6 +48,13 @@ impl Definitions {
         self.pending.push(symbol);
     }
 
+    /// Undoes the definition of a symbol that has been taken out of `pending`.
+    fn take_back(&mut self, symbol: Symbol) {
+        let Some(earlier) = self.earlier.remove(&symbol) else { return self.remove(symbol) };
+        let slot = &mut self.slots[symbol.index()];
+        (slot.definition, slot.is_pending) = (Some(earlier), false);
+    }
+
     /// The last in order takes its place.
     pub fn remove(&mut self, symbol: Symbol) {
         if self.get(symbol).is_some() {
@@ -157,13 +164,18 @@ impl Module {
         for symbol in discarded.into_iter().rev() {
             if self.is_policy_function(symbol) {
                 self.definitions.pending.push(symbol);
-            } else if let Some(earlier) = self.definitions.earlier.remove(&symbol) {
-                let slot = &mut self.definitions.slots[symbol.index()];
-                (slot.definition, slot.is_pending) = (Some(earlier), false);
             } else {
-                self.definitions.remove(symbol);
+                self.definitions.take_back(symbol);
             }
         }
+    }
+
+    /// Takes back one function's pending definition, if it has one.
+    pub fn take_pending(&mut self, id: FuncId) -> Option<Function> {
+        let body = self.function(id).filter(|_| self.is_pending(id.into()))?.clone();
+        self.definitions.pending.retain(|&symbol| symbol != id.into());
+        self.definitions.take_back(id.into());
+        Some(body)
     }
 
     /// Makes every definition pending, for a new JIT.

@@ -133,14 +133,25 @@ impl Jit {
     pub(super) fn compile_lazy(&mut self, entry: usize) -> Result<(), Cause> {
         let id = self.function_at(entry).ok_or("its JIT has been taken out of the `SharedJit`")?;
         self.check_module()?;
+        if !self.module.declaration(id).is_open {
+            return self.compile_as_finalized(id);
+        }
+        // A redefinition that is not finalised has no say in this call, and goes on waiting afterwards.
+        let body = self.module.take_pending(id);
+        let builder = self.builders.extract_if(.., |queued| queued.0 == id).next();
+        self.record(id.into()).is_queued = false;
+        let result = self.compile_as_finalized(id);
+        builder.into_iter().for_each(|(id, builder)| self.queue(id, builder));
+        body.map_or(Ok(()), |body| self.module.define_function(id, body))?;
+        result
+    }
+
+    fn compile_as_finalized(&mut self, id: FuncId) -> Result<(), Cause> {
         let lazy = &mut self.record(id.into()).lazy;
         match mem::take(lazy) {
             Lazy::Builder(builder) => self.build(id, builder),
             Lazy::Compile => {
                 *lazy = Lazy::Compile;
-                if self.module.is_pending(id.into()) {
-                    return Err("it has a new definition that is not finalised".into());
-                }
                 catching(|| Ok(self.install(&[id.into()], &mut Vec::new(), self.level)?))
             }
             Lazy::No | Lazy::Building => Ok(()),

@@ -3,7 +3,7 @@
 use springtail::ir::{Scalar, text};
 use springtail::{Error, OptLevel, SharedJit};
 
-use super::{LEVELS, call, define_constant, id, modes, redefine, shared, try_call};
+use super::{LEVELS, build_last_lazily, call, define_constant, id, modes, redefine, shared, try_call};
 use crate::level::default_options;
 use crate::platform::{address, parse};
 
@@ -117,6 +117,24 @@ fn a_redefinition_that_fails_or_is_discarded_leaves_the_old_body_and_its_ir() {
     jit.recompile(f, OptLevel::O2).unwrap();
     drop(jit);
     assert_eq!([call(&shared, "f"), call(&shared, "g")], [1, 2]);
+}
+
+#[test]
+fn a_first_call_ignores_a_redefinition_that_is_not_finalised() {
+    for (has_builder, gets_builder) in [(false, false), (false, true), (true, false), (true, true)] {
+        let jit = shared("open fn guest @f() -> i32 { ret 1 }", OptLevel::O0, &[]);
+        let mut locked = jit.lock().unwrap();
+        let f = if has_builder { build_last_lazily(&mut locked, |_| ()) } else { id(&locked, "f") };
+        locked.finalize_lazily().unwrap();
+        match gets_builder {
+            true => locked.define_lazy(f, |jit, id| Ok(define_constant(jit.module_mut(), id, 2)?)).unwrap(),
+            false => define_constant(locked.module_mut(), f, 2).unwrap(),
+        }
+        drop(locked);
+        assert_eq!(call(&jit, "f"), 1);
+        jit.lock().unwrap().finalize().unwrap();
+        assert_eq!(call(&jit, "f"), 2);
+    }
 }
 
 #[test]
