@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
-use super::guest::{Exception, Exit, TraceEntry};
+use super::guest::{Event, Exception, Exit, TraceEntry};
 use super::{Frame, Host, Interpreter, Stop};
 use crate::{Error, FuncId, TrapCode, Type};
 
@@ -101,8 +101,8 @@ pub(super) struct Process<'m> {
     /// The `ref` of `springtail_local`.
     pub local: u64,
     pub stowed: Stowed<'m>,
-    /// What the call that suspended it is to give, in place of what it returned.
-    answer: Option<u64>,
+    /// What the call that suspended it is to give, in place of what it returned, or else to throw.
+    answer: Option<Result<u64, TrapCode>>,
     joiners: Vec<u64>,
     pub has_wake: bool,
     pub is_released: bool,
@@ -173,18 +173,25 @@ impl<'m> Scheduler<'m> {
     }
 
     fn wait(&mut self, name: u64, wait: Wait) {
-        self.process(name).state = State::Waiting(wait);
+        let process = self.process(name);
+        process.state = State::Waiting(wait);
+        // What it is to wait for may have come between the asking and now. It still gives up its turn.
         match wait {
+            Wait::Wake | Wait::WakeUntil(_) if std::mem::take(&mut process.has_wake) => self.release(name, None),
             Wait::Turn => self.queue.push_back(name),
-            Wait::WakeUntil(Some(deadline)) if deadline <= Instant::now() => self.release(name, Some(0)),
+            Wait::WakeUntil(Some(deadline)) if deadline <= Instant::now() => self.release(name, Some(Ok(0))),
             Wait::WakeUntil(Some(deadline)) => _ = self.deadlines.insert((deadline, name)),
             Wait::Wake | Wait::WakeUntil(None) => {}
-            Wait::End(other) => self.process(other).joiners.push(name),
+            Wait::End(other) => match self.state(other) {
+                Some(State::Ended(status)) => self.release(name, Some(Ok(status))),
+                Some(_) => self.process(other).joiners.push(name),
+                None => self.release(name, Some(Err(TrapCode::BadProcess))),
+            },
         }
     }
 
     /// Ends a wait, with what the call that began it is to give.
-    fn release(&mut self, name: u64, answer: Option<u64>) {
+    fn release(&mut self, name: u64, answer: Option<Result<u64, TrapCode>>) {
         self.forget_deadline(name);
         self.process(name).answer = answer;
         self.wait(name, Wait::Turn);
@@ -211,7 +218,7 @@ impl<'m> Scheduler<'m> {
         let is_released = process.is_released;
         for joiner in std::mem::take(&mut process.joiners) {
             if self.state(joiner) == Some(State::Waiting(Wait::End(name))) {
-                self.release(joiner, Some(ending.status()));
+                self.release(joiner, Some(Ok(ending.status())));
             }
         }
         if is_released {
@@ -229,7 +236,7 @@ impl<'m> Scheduler<'m> {
             while let Some(&(deadline, name)) = self.deadlines.first()
                 && deadline <= Instant::now()
             {
-                self.release(name, Some(0));
+                self.release(name, Some(Ok(0)));
             }
             match self.queue.pop_front() {
                 Some(name) if self.state(name) == Some(State::Waiting(Wait::Turn)) => return Some(name),
@@ -294,7 +301,7 @@ impl<'m> Interpreter<'m> {
         let process = self.running();
         process.state = State::Running;
         process.slices += 1;
-        let mut exit = if std::mem::replace(&mut process.is_started, true) {
+        let exit = if std::mem::replace(&mut process.is_started, true) {
             self.run_after_wait(host)?
         } else {
             let (entry, args) = (process.entry, std::mem::take(&mut process.pair));
@@ -304,38 +311,21 @@ impl<'m> Interpreter<'m> {
             }
             self.run_new(host, entry)?
         };
-        // What it is to wait for may have come between the asking and now.
-        loop {
-            self.running().answer = match exit {
-                Exit::Ended(ending) => return Ok(Some(ending)),
-                Exit::Suspended(Wait::Wake | Wait::WakeUntil(_)) if self.running().has_wake => {
-                    self.running().has_wake = false;
-                    None
-                }
-                Exit::Suspended(wait) => match (wait, self.awaited_status(wait)) {
-                    (Wait::End(_), Some(status)) => Some(status),
-                    _ => {
-                        self.scheduler.wait(name, wait);
-                        return Ok(None);
-                    }
-                },
-            };
-            exit = self.run_after_wait(host)?;
+        match exit {
+            Exit::Ended(ending) => return Ok(Some(ending)),
+            Exit::Suspended(wait) => self.scheduler.wait(name, wait),
         }
-    }
-
-    /// The status of the process that `wait` is for, if it has ended. Only a kill can have taken its record.
-    fn awaited_status(&self, wait: Wait) -> Option<u64> {
-        let Wait::End(other) = wait else { return None };
-        match self.scheduler.state(other) {
-            Some(State::Ended(status)) => Some(status),
-            Some(_) => None,
-            None => Some(Ending::Killed.status()),
-        }
+        Ok(None)
     }
 
     fn run_after_wait(&mut self, host: &mut impl Host) -> Result<Exit, Stop> {
-        let answer = self.running().answer.take();
+        let answer = match self.running().answer.take().transpose() {
+            Ok(answer) => answer,
+            Err(code) => {
+                let exception = self.trap_exception(code);
+                return self.run_on(host, 0, Some(Event::Throw { exception, keeps_trace: false }));
+            }
+        };
         let frame = self.suspended.last().expect("a process that waits has a frame");
         if let (Some(answer), Some(result)) = (answer, frame.integer_result()) {
             self.values[frame.first_value + result.index()] = answer;
