@@ -86,6 +86,7 @@ bool springtail_module_set_policy(const springtail_module *module, springtail_si
                                   springtail_size fresh, const springtail_symbol *functions, size_t count,
                                   springtail_error **error);
 bool springtail_module_use_bundled_policy(const springtail_module *module, springtail_error **error);
+bool springtail_module_use_bundled_policy_with_tags(const springtail_module *module, uint32_t tags, springtail_error **error);
 
 /* The text form, a graph for Graphviz, the machine code beside the IR, and an ELF or COFF object. `*timings` gets the
  * time of each phase as text, if the options ask for that. */

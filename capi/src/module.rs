@@ -164,6 +164,11 @@ fallible! {
         shared(module)?.with(|module| change(module, ir::Module::use_bundled_policy))
     }
 
+    fn springtail_module_use_bundled_policy_with_tags(module: Option<&Module>, tags: u32) {
+        let tags = fit(tags, "mask of tags")?;
+        shared(module)?.with(|module| change(module, |module| module.use_bundled_policy_with_tags(tags)))
+    }
+
     fn springtail_module_set_policy(
         module: Option<&Module>, header: i64, align: i64, fresh: i64, functions: Array<u64>, count: usize,
     ) {

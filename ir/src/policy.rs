@@ -114,20 +114,24 @@ pub struct Policy {
     /// The largest whole size that is sure to be in the nursery, and so to need no barrier while it is new.
     pub fresh: Offset,
     functions: [Option<FuncId>; Role::ALL.len()],
-    pub(crate) is_bundled: bool,
+    /// For the bundled collector's policy, the tags of pointers: bit N for tag N.
+    pub(crate) bundled_tags: Option<u8>,
 }
 
 impl Default for Policy {
     /// No header, objects aligned to a word, a `fresh` of 256 words, and no functions yet.
     fn default() -> Policy {
         let (header, align, fresh) = (Offset::ZERO, Offset::words(1), Offset::words(256));
-        Policy { header, align, fresh, functions: Default::default(), is_bundled: false }
+        Policy { header, align, fresh, functions: Default::default(), bundled_tags: None }
     }
 }
 
 impl Policy {
     /// The text of the bundled collector's policy.
     pub const BUNDLED: &str = include_str!("bundled.sir");
+
+    /// The even tags, which the bundled collector takes for those of pointers unless it is told otherwise.
+    pub(crate) const DEFAULT_TAGS: u8 = 0x55;
 
     /// Gives `role` to a function. [`Role::Reserve`] and [`Role::Make`] must have one.
     pub fn with(mut self, role: Role, function: FuncId) -> Policy {
@@ -161,7 +165,13 @@ impl Policy {
 impl Module {
     /// Makes the module allocate from the bundled collector, as `policy bundled` does in the text form.
     pub fn use_bundled_policy(&mut self) -> Result<(), Error> {
-        crate::text::take_in_bundled_policy(self)
+        self.use_bundled_policy_with_tags(Policy::DEFAULT_TAGS)
+    }
+
+    /// The same, for objects whose tags are not just the even ones: bit N of `tags` allows tag N. The heap must be
+    /// told that those are pointers' too.
+    pub fn use_bundled_policy_with_tags(&mut self, tags: u8) -> Result<(), Error> {
+        crate::text::take_in_bundled_policy(self, tags)
     }
 
     /// Whether `symbol` is a function of the policy.

@@ -60,7 +60,7 @@ services! {
     TraceColumn "trace_column" (Word) -> I32;
     PrintTrace "print_trace" ();
     Call "call" (Word, Word, Ref, Word) -> I32;
-    HeapRefill "heap_refill" (Word);
+    HeapRefill "heap_refill" (Word, Word);
     HeapAllocate "heap_allocate" (Word, Word) -> Ref;
     HeapRemember "heap_remember" (Ref, Word);
     HeapRememberRange "heap_remember_range" (Ref, Word, Word);

@@ -80,7 +80,7 @@ void springtail_visit_threads(void (*visit)(uintptr_t *user, uintptr_t *pinned, 
 void springtail_set_stress_hook(void (*collect)(void *data), void *data);
 
 /* The bundled heap (docs/heap.md). These may collect, and so leave stale any `ref` that is not a root. */
-void springtail_heap_refill(uintptr_t bytes);
+void springtail_heap_refill(uintptr_t bytes, uintptr_t tags);
 springtail_ref springtail_heap_allocate(uintptr_t layout, uintptr_t payload);
 springtail_ref springtail_heap_allocate_fixed(uintptr_t layout, uintptr_t bytes);
 springtail_ref springtail_heap_weak(uintptr_t layout, springtail_ref target);

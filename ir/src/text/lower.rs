@@ -50,8 +50,8 @@ pub(super) fn items<'s>(
     let (policy, unread) = (settings.policy, unread.into_iter().map(|name| name.text).collect());
     let (early_guards, declared) = Default::default();
     let mut lowering = Lowering { module, report, file, draft, verifier, early_guards, declared, unread };
-    if let Some((PolicyLine::Bundled, span)) = policy {
-        let taken = lowering.module.use_bundled_policy();
+    if let Some((PolicyLine::Bundled(tags), span)) = policy {
+        let taken = lowering.module.use_bundled_policy_with_tags(tags);
         _ = lowering.place(span, taken);
     }
     let mut items: Vec<_> = items.into_iter().map(|item| (lowering.declare(&item), item)).collect();

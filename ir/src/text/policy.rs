@@ -10,7 +10,8 @@ use crate::{Error, Module, Op, Policy, Role, Symbol};
 
 /// What follows `policy`.
 pub(super) enum PolicyLine<'s> {
-    Bundled,
+    /// With the tags of pointers.
+    Bundled(u8),
     /// The sizes, and the functions that are still to be looked up.
     Own(Policy, Vec<(Role, Name<'s>)>),
 }
@@ -20,7 +21,11 @@ const SIZES: [&str; 3] = ["header", "align", "fresh"];
 impl<'s> Parser<'s, '_> {
     pub fn policy(&mut self) -> Checked<PolicyLine<'s>> {
         if self.eat("bundled") {
-            return Ok(PolicyLine::Bundled);
+            if !self.eat(",") {
+                return Ok(PolicyLine::Bundled(Policy::DEFAULT_TAGS));
+            }
+            self.expect("tags")?;
+            return Ok(PolicyLine::Bundled(self.integer(0..=u8::MAX.into(), "a mask of tags")? as u8));
         }
         let (mut policy, mut functions) = (Policy::default(), Vec::new());
         let mut seen = [None; SIZES.len() + Role::ALL.len()];
@@ -54,7 +59,6 @@ impl Lowering<'_, '_, '_> {
             };
             policy = policy.with(*role, id);
         }
-        policy.is_bundled = self.file.is_none();
         self.module.set_policy(policy).map_err(|error| {
             let at_fault = functions.iter().find(|entry| Some(&*entry.1.text) == error.symbol());
             self.report.error(at_fault.map_or(span, |entry| entry.1.span), error)
@@ -63,15 +67,19 @@ impl Lowering<'_, '_, '_> {
 }
 
 /// Its functions have no source positions, as its text is in no file of the user's.
-pub(crate) fn take_in_bundled_policy(module: &mut Module) -> Result<(), Error> {
+pub(crate) fn take_in_bundled_policy(module: &mut Module, tags: u8) -> Result<(), Error> {
     match module.policy() {
-        Some(policy) if policy.is_bundled => return Ok(()),
+        Some(policy) if policy.bundled_tags == Some(tags) => return Ok(()),
         Some(_) => return Err(Error::new("the module has a policy already")),
         None => {}
     }
-    let mut report = Report::new(Policy::BUNDLED);
-    let tokens = lexer::tokens(Policy::BUNDLED, &mut report);
-    let text = item::file(Policy::BUNDLED, tokens, &mut report).expect("its syntax is good");
+    let source = Policy::BUNDLED.replace(&format!("{:#x}", Policy::DEFAULT_TAGS), &format!("{tags:#x}"));
+    let mut report = Report::new(&source);
+    let tokens = lexer::tokens(&source, &mut report);
+    let mut text = item::file(&source, tokens, &mut report).expect("its syntax is good");
+    if let Some((PolicyLine::Own(policy, _), _)) = &mut text.settings.policy {
+        policy.bundled_tags = Some(tags);
+    }
     if let Some(item) = text.items.iter().find(|item| !lower::may_declare(module, item)) {
         let message = "the bundled policy declares this too, and in another way";
         return Err(Error::new(message).in_symbol(&item.name.text));
@@ -84,14 +92,15 @@ pub(crate) fn take_in_bundled_policy(module: &mut Module) -> Result<(), Error> {
 /// The line for the module's policy, and the symbols that it stands for.
 pub(super) fn print(module: &Module) -> (String, Vec<Symbol>) {
     let Some(policy) = module.policy() else { return Default::default() };
-    if policy.is_bundled {
+    if let Some(tags) = policy.bundled_tags {
         let bodies = policy.functions().filter_map(|(_, id)| module.function(id));
         let callees = bodies.flat_map(|body| body.insts()).filter_map(|inst| match inst.op {
             Op::Call(callee, _) => callee.function(),
             _ => None,
         });
         let own = policy.functions().map(|entry| entry.1).chain(callees);
-        return ("policy bundled\n".into(), own.map(Symbol::from).collect());
+        let tags = if tags == Policy::DEFAULT_TAGS { String::new() } else { format!(", tags {tags:#x}") };
+        return (format!("policy bundled{tags}\n"), own.map(Symbol::from).collect());
     }
     let sizes = SIZES.into_iter().zip([policy.header, policy.align, policy.fresh].map(number::size));
     let functions = policy.functions().map(|(role, id)| (role.name(), symbol(module, id.into())));

@@ -153,7 +153,7 @@ impl Checker<'_> {
         }
         let has = |role| policy.function(role).is_some();
         match op {
-            HeapOp::Alloc => self.fields(operands[1], &operands[2..]),
+            HeapOp::Alloc => self.tag(policy, operands[0]).and_then(|()| self.fields(operands[1], &operands[2..])),
             HeapOp::Copy if !has(Role::Copy) && (has(Role::Store) || has(Role::Load)) => {
                 refuse!("the policy has a barrier, so `copy_refs` needs it to have a `copy` too")
             }
@@ -164,6 +164,23 @@ impl Checker<'_> {
                 _ => refuse!("the offset must be a size"),
             },
         }
+    }
+
+    /// The bundled collector does not follow a `ref` whose tag is no pointer's, so such an object would die in use.
+    fn tag(&self, policy: &Policy, layout: Value) -> Checked {
+        let Some(tags) = policy.bundled_tags.filter(|_| !self.is_resolved) else { return Ok(()) };
+        for word in WORD_SIZES {
+            let tag = match self.function.inst(layout).op {
+                Op::Size(size) => size.resolve(word) as u64 >> 4 & 7,
+                Op::Const(bits) => bits >> 4 & 7,
+                _ => continue,
+            };
+            if tags >> tag & 1 == 0 {
+                let more = tags | 1 << tag;
+                refuse!("the layout's tag is {tag}, which is not a pointer's unless the module has `policy bundled, tags {more:#x}`");
+            }
+        }
+        Ok(())
     }
 
     fn fields(&self, payload: Value, fields: &[Value]) -> Checked {

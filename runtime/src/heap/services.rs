@@ -28,21 +28,31 @@ fn heap<T: Default>(work: impl FnOnce(Access<'_>, &Current) -> Result<T, Refusal
     })
 }
 
-/// A layout for an object with no `ref`s. The collector must know its tag for a pointer's.
-fn raw_layout(heap: Access<'_>, layout: usize) -> Result<Layout, Refusal> {
-    let layout = Layout(layout).raw();
+/// The collector must know a layout's tag for a pointer's.
+fn checked(heap: Access<'_>, layout: Layout) -> Result<Layout, Refusal> {
     heap.store()?.tags().include(layout.tag()).then_some(layout).ok_or(Refusal::BadCall)
 }
 
+/// A layout for an object with no `ref`s.
+fn raw_layout(heap: Access<'_>, layout: usize) -> Result<Layout, Refusal> {
+    checked(heap, Layout(layout).raw())
+}
+
 services! {
-    /// For the policy: gives the thread a buffer with room for this many bytes, at most 4,096.
-    fn springtail_heap_refill(bytes: usize) {
-        heap(|heap, current| if bytes <= FRESH { heap.refill(current.words().user, bytes) } else { Err(Refusal::BadCall) });
+    /// For the policy: gives the thread a buffer with room for this many bytes, at most 4,096. The heap must take each
+    /// of the module's `tags` for a pointer's.
+    fn springtail_heap_refill(bytes: usize, tags: usize) {
+        heap(|heap, current| {
+            if bytes > FRESH || tags & !usize::from(heap.store()?.tags().0) != 0 {
+                return Err(Refusal::BadCall);
+            }
+            heap.refill(current.words().user, bytes)
+        });
     }
 
     /// A zeroed object with a payload of any size.
     fn springtail_heap_allocate(layout: usize, payload: usize) -> usize {
-        heap(|heap, current| heap.allocate(current.words().user, Layout(layout), payload))
+        heap(|heap, current| heap.allocate(current.words().user, checked(heap, Layout(layout))?, payload))
     }
 
     /// The barrier, for a `ref` that has been stored at `offset` from the `ref` `object`. It never collects.

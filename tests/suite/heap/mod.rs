@@ -96,6 +96,8 @@ fn senseless_requests_throw_and_say_where() {
     for (body, trap) in [
         ("call @springtail_heap_weak(0x10, 0)", "bad call"),
         ("call @springtail_heap_weak(0, 0)\ncall @springtail_heap_set_pointer_tags(1)", "bad call"),
+        ("call @springtail_heap_set_pointer_tags(1)\n%box = alloc 0, 1w", "bad call"),
+        ("%layout = add 0x10:word, 0\n%large = alloc %layout, 5000", "bad call"),
         ("%array = call @array(300_000)\ncall @is_dead(%array)", "out of memory"),
     ] {
         let bad_call = TrapCode::BadCall.to_string();

@@ -66,6 +66,8 @@ fn an_operation_that_cannot_work_is_refused() {
     let barriered = native().replace("make @make", "make @make, store @store") + store;
     let cases = [
         ("", "guest", "%x = alloc 0, 0", "needs a policy"),
+        ("policy bundled\n", "guest", "%x = alloc 0x10, 8", "tag is 1, which is not a pointer's unless"),
+        ("policy bundled, tags 0x6e\n", "guest", "%x = alloc 0xff0000, %n", "`policy bundled, tags 0x6f`"),
         (GUEST, "c", "%x = alloc 0, 0 with %n", "the module's policy is for `guest` code"),
         (&native(), "guest", "%x = alloc 0, 0", "the module's policy is for `c` and `tail` code"),
         (&native(), "tail", "%x = load_ref [%o]", "takes a context"),

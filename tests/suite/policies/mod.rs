@@ -99,6 +99,9 @@ fn the_bundled_policy_prints_as_one_line() {
     module.use_bundled_policy().unwrap();
     module.use_bundled_policy().unwrap();
     assert_eq!(text::print(&module), "policy bundled\n");
+    assert!(module.use_bundled_policy_with_tags(0x6e).is_err());
+    let tagged = "policy bundled, tags 0x6e\n";
+    assert_eq!(text::print(&text::parse(tagged, "tagged.sir").unwrap()), tagged);
     assert!(module.files().is_empty());
     assert_eq!(module.policy().unwrap().fresh_size(4088, WordSize::Bits64), Some(4096));
 }

@@ -82,6 +82,7 @@ static void test_native_operations(void) {
 
 static void test_guest_operations(void) {
     springtail_module_use_bundled_policy(module, &error);
+    CHECK(springtail_module_use_bundled_policy_with_tags(module, 0x55, &error));
     springtail_module_set_pinned_words(module, 2, &error);
     springtail_module_set_counted_polls(module, true, &error);
     springtail_symbol guard = springtail_declare_guard(module, "guard", SPRINGTAIL_LOCAL, &error);
