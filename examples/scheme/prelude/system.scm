@@ -76,7 +76,9 @@
 (define (exit . optional)
   (let ((status (%optional optional #t)))
     (%flush)
-    (%quit (if (boolean? status) (if status 0 1) (%index "exit" status 256)))))
+    (%quit (cond ((boolean? status) (if status 0 1))
+                 ((and (fixnum? status) (%below? status 256)) (%fixnum status))
+                 (else (%fail "exit" "not a boolean or a status from 0 to 255:" status))))))
 
 ;; Units
 

@@ -158,6 +158,8 @@ fn a_program_that_fails_says_where_and_why() {
         run("(display 1) (write 'e (current-error-port)) (exit 3) (display 2)"),
         (3, "1".into(), "e".into())
     );
+    let errors = "p.scm:1:1: error: exit: not a boolean or a status from 0 to 255: 256\n";
+    assert_eq!(run("(exit 256)"), (70, String::new(), errors.into()));
 }
 
 /// Each is mentioned as a value, so this expands the whole prelude.
