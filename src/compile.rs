@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, panic, thread};
 
 use springtail_codegen::{Compile, CompiledFunction};
+use springtail_ir::{self as ir, FuncId, Module, Symbol, Verifier};
 
-use crate::ir::{self, FuncId, Module, Symbol, Verifier};
 use crate::{OptLevel, Options, Target};
 
 /// The time spent in each phase, summed over the threads. It is empty unless [`Options::timings`] is set.

@@ -19,6 +19,7 @@ pub enum Error {
 
     /// The host has nothing for an import.
     #[error("in @{user}: the import @{name} was not given an address, and is in no loaded library")]
+    #[non_exhaustive]
     UnresolvedImport {
         /// The import.
         name: String,
@@ -28,6 +29,7 @@ pub enum Error {
 
     /// The host has nothing for a thread-local import, to which no one address can be given.
     #[error("in @{user}: no loaded library has a thread-local variable for the import @{name}")]
+    #[non_exhaustive]
     UnresolvedThreadLocal {
         /// The import.
         name: String,
@@ -37,6 +39,7 @@ pub enum Error {
 
     /// A symbol is used, but has no definition yet.
     #[error("in @{user}: @{name} is declared but not defined")]
+    #[non_exhaustive]
     Undefined {
         /// The symbol.
         name: String,
@@ -46,6 +49,7 @@ pub enum Error {
 
     /// A symbol cannot be freed, because something that stays names it.
     #[error("@{name} cannot be freed while @{user} uses it")]
+    #[non_exhaustive]
     InUse {
         /// The symbol.
         name: String,
@@ -55,6 +59,7 @@ pub enum Error {
 
     /// A lazy function could not be compiled at its call.
     #[error("@{function} could not be compiled: {cause}")]
+    #[non_exhaustive]
     Lazy {
         /// The function.
         function: String,
@@ -72,6 +77,7 @@ pub enum Error {
 
     /// The JIT could not write its perf map.
     #[error("cannot write {path}: {cause}")]
+    #[non_exhaustive]
     PerfMap {
         /// The map.
         path: String,
@@ -92,6 +98,7 @@ pub enum Error {
     Lookup(String),
 }
 
+#[doc(hidden)]
 impl From<springtail_runtime::MemoryError> for Error {
     fn from(error: springtail_runtime::MemoryError) -> Error {
         Error::Memory(error.to_string())

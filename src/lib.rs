@@ -1,6 +1,6 @@
 //! A fast native code generator with guaranteed tail calls and precise roots, for language implementers.
 //!
-//! Build a [`Module`](ir::Module) with the [`ir`] crate, then run it in a [`Jit`] or write it to an object
+//! Build a [`Module`](ir::Module) in [`ir`], then run it in a [`Jit`] or write it to an object
 //! file with `write_object`. A collector finds its roots with [`stack::walk`].
 //!
 //! ```
@@ -22,6 +22,9 @@
 //! assert_eq!(unsafe { square(12) }, 144);
 //! # Ok::<(), springtail::Error>(())
 //! ```
+//!
+//! What these pages show is stable. Hidden items, and the other `springtail-*` crates, are internal.
+//! `docs/embedding.md` has the whole promise.
 //!
 //! # Cargo features
 //!
@@ -60,12 +63,74 @@ pub use locate::{Location, locate};
 #[cfg(feature = "object")]
 pub use object::{write_object, write_object_timed};
 pub use options::{Options, ThreadModel};
-pub use springtail_codegen::{OptLevel, System};
-pub use springtail_ir as ir;
-pub use springtail_runtime::{guest, heap};
+pub use springtail_codegen::OptLevel;
+pub use springtail_ir::interp::Stop as InterpretError;
+pub use target::{Arch, System, Target};
+
+/// Building IR: a small SSA form with block parameters. `docs/ir.md` gives the meaning of each operation.
+///
+/// A [`Module`](ir::Module) holds functions, data and imports. A front end writes each function with a
+/// [`FunctionBuilder`](ir::FunctionBuilder), or a whole module as [`text`](ir::text).
+pub mod ir {
+    pub use springtail_ir::public::{AtomicOp, BinaryOp, Condition, ConvertOp, OverflowOp, UnaryOp};
+    pub use springtail_ir::{
+        AccessFlags, Address, Block, CType, CallConv, ContextWord, Data, DataId, DataItem, Declaration,
+        Error, FileId, FuncId, FunctionBuilder, Layout, Linkage, Module, Narrow, Offset, Policy, Role, Run,
+        Scalar, Scale, SigId, Signature, Slot, SlotData, SourcePos, Symbol, SymbolKind, TrapCode, Type,
+        Unfinished, Value, Variable, WordSize,
+    };
+
+    /// Reading and printing the text form.
+    ///
+    /// ```
+    /// use springtail::ir::text;
+    ///
+    /// let module = text::parse("fn c @twice(%x: i32) -> i32 {\n %y = add %x, %x\n ret %y\n}", "twice.sir");
+    /// assert!(text::print(&module.unwrap()).contains("%y = add %x, %x"));
+    ///
+    /// let errors = text::parse("fn c @f(%count: i32) -> i32 { ret %cuont }", "f.sir").unwrap_err();
+    /// assert_eq!(errors[0].to_string(), "1:35: unknown value `%cuont`; did you mean `%count`?");
+    /// ```
+    pub mod text {
+        pub use springtail_ir::text::{Diagnostic, MAX_SOURCE_BYTES, dot, parse, print};
+    }
+}
+
+/// Running `guest` functions as processes. `docs/guest.md` is the manual.
+///
+/// [`Jit::invoke`] is the short way. The bundled [`Scheduler`](guest::Scheduler) is the next, and one of your own
+/// needs only a [`Thread`](guest::Thread) to run each [`Process`](guest::Process). A collector stops a scheduler's
+/// [`World`](guest::World), and then visits its roots.
+pub mod guest {
+    pub use springtail_runtime::guest::{
+        Config, Current, Ending, Error, Interrupter, Limits, Name, Outcome, Process, Processes, Refusal,
+        Remote, Scheduler, Scope, Stop, Stopped, Thread, Timer, Trace, TraceFrame, Visited, Words, World,
+        call, services,
+    };
+}
+
+/// The bundled collector, for `guest` code: generational, moving, and stopping the world. `docs/heap.md` is the
+/// manual.
+pub mod heap {
+    pub use springtail_runtime::heap::{Handle, Heap, Options, Pauses, Statistics, services};
+}
+
+/// WebAssembly to IR. `docs/webassembly.md` lists what is accepted.
+///
+/// ```
+/// use springtail::{Target, wasm};
+///
+/// let empty = b"\0asm\x01\0\0\0";
+/// let translation = wasm::translate(empty, wasm::Options::from(Target::host()))?;
+/// assert_eq!(translation.module.lookup_function("main"), Some(translation.entries.main));
+/// # Ok::<(), wasm::Error>(())
+/// ```
 #[cfg(feature = "wasm")]
-pub use springtail_wasm as wasm;
-pub use target::{Arch, Target};
+pub mod wasm {
+    pub use springtail_wasm::{
+        Bodies, Entries, Error, ErrorKind, Mode, Options, Translation, translate, translate_lazily,
+    };
+}
 
 /// Walking generated frames, for collectors and backtraces.
 ///
@@ -87,7 +152,7 @@ pub use target::{Arch, Target};
 /// # fn moved(object: usize) -> usize { object }
 /// ```
 pub mod stack {
-    pub use springtail_runtime::{
+    pub use springtail_runtime::stack::{
         ExitFrame, Frame, Frames, Position, Source, Sources, springtail_find_table, walk,
     };
 }

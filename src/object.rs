@@ -50,7 +50,7 @@ pub fn write_object_timed(
     let mut compilers = Compilers::new(*target, options);
     let functions = compilers.compile(module, module.defined())?;
     let object = compilers.linking(|| {
-        let text = Text::new(target.machine(), target.system(), module, &functions, |_| 0)?;
+        let text = Text::new(target.machine(), target.system().for_compiler(), module, &functions, |_| 0)?;
         let text = text.with_debug_info(options.debug_info);
         if target.system().is_windows() {
             write_coff(&text)

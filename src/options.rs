@@ -1,8 +1,8 @@
 //! The choices that do not depend on the target.
 
-use springtail_codegen::{System, ThreadAccess};
+use springtail_codegen::ThreadAccess;
 
-use crate::OptLevel;
+use crate::{OptLevel, System};
 
 /// How an ELF object finds thread-local data. In an executable, the linker simplifies either.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub struct Options {
     /// Measure each phase, for [`Timings`](crate::Timings).
     pub timings: bool,
     /// Record which instruction each stretch of code comes from, as a disassembler needs.
-    pub annotate: bool,
+    pub(crate) annotate: bool,
     /// A stress mode: allocate from as few registers as the target's instructions allow.
     pub few_registers: bool,
     /// Verify each function again after every pass, to catch a fault of the compiler's. It is on by default

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use springtail_codegen::{Compile, System};
+use springtail_codegen::{self as codegen, Compile};
+use springtail_ir::{CType, DataModel, Layout, WordSize};
 use springtail_objfile::Machine;
 use target_lexicon::{
     Aarch64Architecture, Architecture, Environment, OperatingSystem, Triple, X86_32Architecture,
 };
 
-use crate::ir::{CType, DataModel, Layout, WordSize};
 use crate::{Error, Options};
 
 /// An instruction set.
@@ -39,6 +39,34 @@ impl Arch {
     /// Whether its emitter is in this build.
     fn is_built(self) -> bool {
         cfg!(feature = "all-targets") || self.is_x86() == Arch::HOST.is_x86()
+    }
+}
+
+/// An operating system, with the C toolchain whose rules the code follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum System {
+    /// Linux, with ELF objects.
+    Linux,
+    /// Windows, with COFF objects for MinGW.
+    WindowsGnu,
+    /// Windows, with COFF objects for Microsoft's toolchain.
+    WindowsMsvc,
+}
+
+impl System {
+    /// Whether it is Windows, with either toolchain.
+    pub const fn is_windows(self) -> bool {
+        self.for_compiler().is_windows()
+    }
+
+    /// The compiler's own enum, which its crates can match exhaustively.
+    pub(crate) const fn for_compiler(self) -> codegen::System {
+        match self {
+            System::Linux => codegen::System::Linux,
+            System::WindowsGnu => codegen::System::WindowsGnu,
+            System::WindowsMsvc => codegen::System::WindowsMsvc,
+        }
     }
 }
 
@@ -144,6 +172,7 @@ impl Target {
     }
 
     /// What the layout of C's types depends on.
+    #[doc(hidden)]
     pub fn data_model(&self) -> DataModel {
         let aligns_to_eight = (self.arch, self.system) != (Arch::X86_32, System::Linux);
         DataModel { word: self.word_size(), aligns_to_eight }
@@ -166,18 +195,19 @@ impl Target {
         ty.layout(self.data_model())
     }
 
-    /// A compiler of single functions, for tools that want machine code without linking it.
+    /// A compiler of single functions, for the command line, the tests and the benchmarks.
+    #[doc(hidden)]
     pub fn compiler(&self, options: Options) -> Box<dyn Compile> {
-        let options = options.for_compiler(self.system);
+        let (system, options) = (self.system.for_compiler(), options.for_compiler(self.system));
         match self.arch {
             #[cfg(any(feature = "all-targets", target_arch = "x86", target_arch = "x86_64"))]
             Arch::X86_64 | Arch::X86_32 => {
                 let [bmi, lzcnt, avx] = self.x86_features;
                 let features = springtail_emit_x86::Features { bmi, lzcnt, avx };
-                springtail_emit_x86::compiler(self.word_size(), self.system, features, options)
+                springtail_emit_x86::compiler(self.word_size(), system, features, options)
             }
             #[cfg(any(feature = "all-targets", target_arch = "aarch64"))]
-            Arch::Arm64 => springtail_emit_arm64::compiler(self.system, options),
+            Arch::Arm64 => springtail_emit_arm64::compiler(system, options),
             #[cfg(not(feature = "all-targets"))]
             _ => unreachable!("a target is made only if its emitter is built"),
         }

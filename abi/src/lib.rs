@@ -1,5 +1,7 @@
 //! What Springtail's generated code and its runtime agree on.
 //!
+//! **This crate is internal, and may change in any release.** Depend on `springtail`.
+//!
 //! A frame table describes a stretch of generated code: its functions, the roots at each safepoint, and
 //! its traps. `docs/frame-table.md` specifies the format. [`TableBuilder`] writes it for the JIT and for
 //! object files alike, and [`FrameTable`] reads it. The [`context`] is what `guest` code knows of its thread.

@@ -1,11 +1,11 @@
 //! What ten times the size costs, for functions that are large in one way.
 
 use anyhow::{Context, Result};
-use springtail::ir::Verifier;
 use springtail::{Options, Target};
 use springtail_benches::rounds::{best, interleave};
 use springtail_benches::table;
 use springtail_codegen::CompiledFunction;
+use springtail_ir::Verifier;
 use springtail_testkit::shapes::SHAPES;
 
 use crate::measure::{Stopwatch, peak_heap};

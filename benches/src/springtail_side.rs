@@ -1,9 +1,9 @@
 //! Springtail, measured in the same way as the peer.
 
 use anyhow::Result;
-use springtail::ir::{Module, Verified, Verifier};
 use springtail::{Options, Target};
 use springtail_codegen::{Compile, CompiledFunction};
+use springtail_ir::{Module, Verified, Verifier};
 
 use crate::measure::{Compilation, Stopwatch, peak_heap};
 

@@ -1,8 +1,8 @@
 //! The compiler's errors, as C's.
 
 use springtail::Error as Fault;
+use springtail::InterpretError as Stop;
 use springtail::guest::Outcome;
-use springtail::ir::interp::Stop;
 use springtail::ir::text::Diagnostic;
 use springtail::ir::{self, Module};
 use springtail::stack::Position;
@@ -12,7 +12,7 @@ use springtail_guest::error::{
 
 fn placed(kind: i32, error: &ir::Error, module: &Module) -> Box<Error> {
     let position = error.position().and_then(|position| {
-        let file = module.files().get(position.file.index())?;
+        let file = module.file_path(position.file)?;
         Some(Position { file, line: position.line, column: position.column })
     });
     let new = Error::new(kind, error);

@@ -106,9 +106,9 @@ impl Shared {
     }
 
     pub fn datum(&self, module: &ir::Module, id: u64) -> Result<DataId> {
-        let declaration = module.declaration(self.symbol(module, id)?);
-        let SymbolKind::Data(datum) = declaration.kind else {
-            return Err(misuse(format!("@{} is a function, not data", declaration.name)));
+        let symbol = self.symbol(module, id)?;
+        let SymbolKind::Data(datum) = module.declaration(symbol).kind else {
+            return Err(misuse(format!("@{} is a function, not data", module.name(symbol))));
         };
         Ok(datum)
     }

@@ -1,6 +1,6 @@
 //! C's types, and signatures.
 
-use springtail::ir::{self, CType, Callee, SigId, Signature};
+use springtail::ir::{self, CType, SigId, Signature};
 use springtail_guest::boundary::{Array, Output, lock};
 use springtail_guest::error::{Result, misuse};
 use springtail_guest::fallible;
@@ -38,9 +38,7 @@ impl Shared {
 
     pub fn signature(&self, module: &ir::Module, id: u64) -> Result<SigId> {
         let signature = SigId::new(self.stamp.index(Kind::Signature, id)?);
-        let exists = signature.index() <= i32::MAX as usize
-            && module.callee_signature(Callee::indirect(signature)).is_some();
-        exists.then_some(signature).ok_or_else(|| id::wrong(Kind::Signature, id))
+        module.has_signature(signature).then_some(signature).ok_or_else(|| id::wrong(Kind::Signature, id))
     }
 
     fn signature_id(&self, module: &mut ir::Module, signature: Signature) -> Result<u64> {

@@ -1,5 +1,7 @@
 //! Springtail's target-independent compiler.
 //!
+//! **This crate is internal, and may change in any release.** Depend on `springtail`.
+//!
 //! `pipeline.rs` lists the phases. A target is a [`Machine`], which is data, and the two traits [`Select`]
 //! and [`Emit`]; `docs/architecture.md` tells how to add one.
 

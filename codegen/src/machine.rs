@@ -22,12 +22,18 @@ pub enum Rep {
 impl Rep {
     /// How a value of type `ty` is held.
     #[inline]
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn of(ty: Type, word: WordSize) -> Rep {
-        match (ty, word) {
-            (Type::I32, _) | (Type::Word | Type::Ref | Type::StackPtr, WordSize::Bits32) => Rep::I32,
-            (Type::I64, _) | (Type::Word | Type::Ref | Type::StackPtr, WordSize::Bits64) => Rep::I64,
-            (Type::F32, _) => Rep::F32,
-            (Type::F64, _) => Rep::F64,
+        match ty {
+            Type::I32 => Rep::I32,
+            Type::I64 => Rep::I64,
+            Type::F32 => Rep::F32,
+            Type::F64 => Rep::F64,
+            Type::Word | Type::Ref | Type::StackPtr => match word {
+                WordSize::Bits32 => Rep::I32,
+                WordSize::Bits64 => Rep::I64,
+            },
+            _ => unreachable!("every type is listed"),
         }
     }
 
@@ -319,11 +325,13 @@ pub struct Machine {
 impl Machine {
     /// The facts of one convention.
     #[inline]
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn convention(&self, conv: CallConv) -> &Convention {
         match conv {
             CallConv::C | CallConv::Stdcall => &self.c,
             CallConv::Tail => &self.tail,
             CallConv::Guest => &self.guest.as_ref().expect("the pipeline has refused it").convention,
+            _ => unreachable!("every convention is listed"),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Springtail's arm64 target, for baseline ARMv8.0.
 //!
+//! **This crate is internal, and may change in any release.** Depend on `springtail`.
+//!
 //! Nearly every arm64 instruction has its registers in the same four fields. So selection assembles each one
 //! at once, with those fields empty, and emission only fills them in (`form.rs`). The few operations that
 //! take a sequence with scratch registers have forms of their own.

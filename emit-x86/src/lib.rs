@@ -1,5 +1,7 @@
 //! Springtail's x86-64 and x86-32 targets, from one body of code.
 //!
+//! **This crate is internal, and may change in any release.** Depend on `springtail`.
+//!
 //! `select/` chooses a form (`form.rs`) for each instruction, and `emit/` encodes it.
 //! dynasm assembles the sequences whose registers are fixed. It would give a register chosen at run time
 //! its longest encoding, so `encode.rs` finishes those forms.

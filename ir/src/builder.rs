@@ -2,10 +2,10 @@
 //! for `guest` functions are in `guest_builder.rs`, and those that need a policy in `policy.rs`.
 
 use crate::draft::Draft;
+use crate::public::{AtomicOp, BinaryOp, Condition, ConvertOp, OverflowOp, UnaryOp};
 use crate::{
-    Access, AccessFlags, AtomicOp, BinaryOp, Block, Callee, Condition, ConvertOp, DataId, Error, FuncId,
-    Inst, Module, Narrow, Offset, Op, OverflowOp, Run, Scale, SigId, Slot, SlotData, SourcePos, Symbol,
-    TrapCode, Type, UnaryOp, Value, Variable,
+    Access, AccessFlags, Block, Callee, DataId, Error, FuncId, Inst, Module, Narrow, Offset, Op, Run, Scale,
+    SigId, Slot, SlotData, SourcePos, Symbol, TrapCode, Type, Value, Variable,
 };
 
 /// A draft is used again if its function had at most this many instructions.
@@ -281,34 +281,35 @@ impl<'m> FunctionBuilder<'m> {
 
     /// An operation on one value.
     #[inline]
-    pub fn unary(&mut self, op: UnaryOp, x: Value) -> Value {
-        self.draft.push(Inst::new(Op::Unary(op), self.ty(x), [x]))
+    pub fn unary(&mut self, op: impl Into<UnaryOp>, x: Value) -> Value {
+        self.draft.push(Inst::new(Op::Unary(op.into().plain()), self.ty(x), [x]))
     }
 
     /// An operation on two values of one type.
     #[inline]
-    pub fn binary(&mut self, op: BinaryOp, x: Value, y: Value) -> Value {
-        self.draft.push(Inst::new(Op::Binary(op), self.ty(x), [x, y]))
+    pub fn binary(&mut self, op: impl Into<BinaryOp>, x: Value, y: Value) -> Value {
+        self.draft.push(Inst::new(Op::Binary(op.into().plain()), self.ty(x), [x, y]))
     }
 
     /// Arithmetic that gives the wrapped result and an overflow flag. A branch on the flag straight
     /// afterwards tests the processor's own.
-    pub fn overflow(&mut self, op: OverflowOp, x: Value, y: Value) -> (Value, Value) {
+    pub fn overflow(&mut self, op: impl Into<OverflowOp>, x: Value, y: Value) -> (Value, Value) {
         let types = [self.ty(x).unwrap_or(Type::I32), Type::I32];
-        let (result, _) = self.draft.push_with_results(Inst::new(Op::Overflow(op), None, [x, y]), &types);
+        let (result, _) =
+            self.draft.push_with_results(Inst::new(Op::Overflow(op.into().plain()), None, [x, y]), &types);
         (result, Value::new(result.index() + 1))
     }
 
     /// A comparison, which gives an `i32` 0 or 1.
     #[inline]
-    pub fn compare(&mut self, condition: Condition, x: Value, y: Value) -> Value {
-        self.draft.push(Inst::new(Op::Compare(condition), Some(Type::I32), [x, y]))
+    pub fn compare(&mut self, condition: impl Into<Condition>, x: Value, y: Value) -> Value {
+        self.draft.push(Inst::new(Op::Compare(condition.into().plain()), Some(Type::I32), [x, y]))
     }
 
     /// Converts `x` to the type `to`.
     #[inline]
-    pub fn convert(&mut self, op: ConvertOp, to: Type, x: Value) -> Value {
-        self.draft.push(Inst::new(Op::Convert(op), Some(to), [x]))
+    pub fn convert(&mut self, op: impl Into<ConvertOp>, to: Type, x: Value) -> Value {
+        self.draft.push(Inst::new(Op::Convert(op.into().plain()), Some(to), [x]))
     }
 
     /// The low bits of a `ref` under `mask`, as a `word`. The collector must keep those bits when it moves
@@ -359,8 +360,14 @@ impl<'m> FunctionBuilder<'m> {
     }
 
     /// Changes an aligned address atomically, and gives the old value.
-    pub fn atomic_rmw(&mut self, op: AtomicOp, base: Value, offset: impl Into<Offset>, x: Value) -> Value {
-        self.draft.push(Inst::new(Op::AtomicRmw(op, offset.into()), self.ty(x), [base, x]))
+    pub fn atomic_rmw(
+        &mut self,
+        op: impl Into<AtomicOp>,
+        base: Value,
+        offset: impl Into<Offset>,
+        x: Value,
+    ) -> Value {
+        self.draft.push(Inst::new(Op::AtomicRmw(op.into().plain(), offset.into()), self.ty(x), [base, x]))
     }
 
     /// Stores `new` at an aligned address if it holds `expected`, atomically, and gives the old value.

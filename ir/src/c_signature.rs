@@ -99,11 +99,13 @@ impl Signature {
 
     /// The C types, unless [`params`](Signature::params) and [`results`](Signature::results) say it all.
     #[inline]
+    #[doc(hidden)]
     pub fn c_types(&self) -> Option<&CTypes> {
         self.c_types.as_deref()
     }
 
     /// The C types of any signature, with its first result.
+    #[doc(hidden)]
     pub fn to_c_types(&self) -> CTypes {
         self.c_types().cloned().unwrap_or_else(|| CTypes {
             params: self.params.iter().map(|&ty| ty.into()).collect(),
@@ -113,6 +115,7 @@ impl Signature {
     }
 
     /// The size of the parameters, each in whole words: the `N` of a `stdcall` function's `_name@N`.
+    #[doc(hidden)]
     pub fn parameter_bytes(&self, model: DataModel) -> u64 {
         let in_words = |ty: &CType| u64::from(ty.size(model).next_multiple_of(model.word.bytes()));
         self.to_c_types().params.iter().map(in_words).sum()

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use crate::{Error, Narrow, Type, WordSize};
 
 /// A type in a C signature. `long`, `size_t` and pointers are whichever of these has their size.
+///
+/// The IR value of a [struct](CType::structure), [union](CType::union) or [array](CType::array) is its address, a `word`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CType {
@@ -14,6 +16,7 @@ pub enum CType {
     /// An integer of 8 or 16 bits. Its IR value is an `i32`.
     Narrow(Narrow),
     /// A struct, union or array. Its IR value is its address, a `word`.
+    #[doc(hidden)]
     Aggregate(Aggregate),
 }
 
@@ -155,6 +158,7 @@ impl CType {
 
     /// The aggregate, if this is one.
     #[inline]
+    #[doc(hidden)]
     pub fn as_aggregate(&self) -> Option<&Aggregate> {
         match self {
             CType::Aggregate(aggregate) => Some(aggregate),
@@ -164,6 +168,7 @@ impl CType {
 
     /// The narrow integer, if this is one.
     #[inline]
+    #[doc(hidden)]
     pub fn as_narrow(&self) -> Option<Narrow> {
         match *self {
             CType::Narrow(narrow) => Some(narrow),
@@ -182,11 +187,13 @@ impl CType {
     }
 
     /// The size in bytes.
+    #[doc(hidden)]
     pub fn size(&self, model: DataModel) -> u32 {
         self.measure(model, |_, _| ()).0 as u32
     }
 
     /// The size, the alignment, and the offsets of the fields.
+    #[doc(hidden)]
     pub fn layout(&self, model: DataModel) -> Layout {
         let mut offsets = Vec::new();
         let (size, align) = self.measure(model, |offset, _| offsets.push(offset));
@@ -197,6 +204,7 @@ impl CType {
     }
 
     /// Shows `visit` each scalar in the type, at any depth, with its offset.
+    #[doc(hidden)]
     pub fn for_each_scalar(&self, model: DataModel, mut visit: impl FnMut(u32, &CType)) {
         self.visit_scalars(model, 0, &mut visit);
     }

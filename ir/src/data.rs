@@ -11,11 +11,13 @@ pub struct Data {
     /// The alignment in bytes: a power of two up to [`Data::MAX_ALIGN`].
     pub align: u32,
     /// The items.
+    #[doc(hidden)]
     pub items: Vec<DataItem>,
 }
 
 /// A piece of a datum.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum DataItem {
     /// These bytes. Every target is little-endian.
     Bytes(Vec<u8>),
@@ -83,6 +85,7 @@ impl Data {
     }
 
     /// Lays the items out.
+    #[doc(hidden)]
     pub fn image(&self, word: WordSize) -> DataImage {
         let mut image = DataImage::default();
         for item in &self.items {

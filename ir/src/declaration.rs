@@ -25,11 +25,12 @@ pub enum SymbolKind {
     Data(DataId),
 }
 
-/// What a module knows of a symbol before it is defined.
+/// What a module knows of a symbol before it is defined, but for its [name](crate::Module::name).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Declaration {
     /// The name, as a linker sees it.
+    #[doc(hidden)]
     pub name: String,
     /// Who can see it.
     pub linkage: Linkage,
@@ -49,12 +50,14 @@ pub struct Declaration {
 impl Declaration {
     /// Whether the name may stand for something outside this module: it is an import, or weak.
     #[inline]
+    #[doc(hidden)]
     pub fn is_replaceable(&self) -> bool {
         self.linkage == Linkage::Import || self.is_weak
     }
 
     /// Whether every call runs the body that the module has now, so that it may be inlined.
     #[inline]
+    #[doc(hidden)]
     pub fn is_sealed(&self) -> bool {
         !self.is_replaceable() && !self.is_open
     }

@@ -69,6 +69,7 @@ impl Definitions {
 
 impl Module {
     /// The symbols that are defined, in the order of definition until one is freed.
+    #[doc(hidden)]
     pub fn defined(&self) -> &[Symbol] {
         &self.definitions.order
     }
@@ -79,6 +80,7 @@ impl Module {
     }
 
     /// The body of a function, if it is defined.
+    #[doc(hidden)]
     pub fn function(&self, id: FuncId) -> Option<&Function> {
         match self.definitions.get(id.into())? {
             Definition::Function(body) => Some(body),
@@ -87,6 +89,7 @@ impl Module {
     }
 
     /// The contents of a datum, if it is defined.
+    #[doc(hidden)]
     pub fn data(&self, id: crate::DataId) -> Option<&Data> {
         match self.definitions.get(id.into())? {
             Definition::Data(data) => Some(data),
@@ -95,11 +98,13 @@ impl Module {
     }
 
     /// The defined functions, in the order of [`Module::defined`].
+    #[doc(hidden)]
     pub fn functions(&self) -> impl Iterator<Item = (FuncId, &Function)> {
         self.defined().iter().filter_map(|&symbol| Some((FuncId(symbol), self.function(FuncId(symbol))?)))
     }
 
     /// The other symbols that the definition of `symbol` names, in order and each once.
+    #[doc(hidden)]
     pub fn uses(&self, symbol: Symbol) -> Vec<Symbol> {
         let in_data =
             |item: &DataItem| if let DataItem::Address(symbol, _) = *item { Some(symbol) } else { None };
@@ -118,6 +123,7 @@ impl Module {
 
     /// Takes back every definition after the first `count` of [`Module::defined`], but for the policy's
     /// functions. The symbols stay declared, and can be defined again.
+    #[doc(hidden)]
     pub fn truncate_definitions(&mut self, count: usize) {
         for place in (count..self.defined().len()).rev() {
             let symbol = self.defined()[place];

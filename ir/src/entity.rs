@@ -65,6 +65,7 @@ entities! {
 
 impl Value {
     /// Fills an operand place that is not used.
+    #[doc(hidden)]
     pub const NONE: Value = Value(u32::MAX);
 
     /// What the builder gives when it is asked for a value that does not exist. Using it is an error.
@@ -72,6 +73,7 @@ impl Value {
 
     /// `None` for [`Value::NONE`].
     #[inline]
+    #[doc(hidden)]
     pub fn present(self) -> Option<Value> {
         (self != Value::NONE).then_some(self)
     }
@@ -122,6 +124,7 @@ impl<T> Run<T> {
 
     /// The indices.
     #[inline]
+    #[doc(hidden)]
     pub fn range(&self) -> Range<usize> {
         self.start as usize..self.end as usize
     }

@@ -20,23 +20,27 @@ struct Details {
 impl Error {
     /// An error with a cause and, so far, no place.
     #[cold]
+    #[doc(hidden)]
     pub fn new(message: impl Into<String>) -> Error {
         Error(Box::new(Details { message: message.into(), ..Details::default() }))
     }
 
     /// Places the error in the function or datum called `name`.
+    #[doc(hidden)]
     pub fn in_symbol(mut self, name: &str) -> Error {
         self.0.symbol = Some(name.into());
         self
     }
 
     /// Places the error in a block, which reads as `label`.
+    #[doc(hidden)]
     pub fn in_block(mut self, block: Block, label: impl Into<String>) -> Error {
         self.0.block = Some((block, label.into()));
         self
     }
 
     /// Places the error at an instruction, which reads as `text`.
+    #[doc(hidden)]
     pub fn at_inst(mut self, inst: Value, text: impl Into<String>, position: Option<SourcePos>) -> Error {
         self.0.inst = Some((inst, text.into()));
         self.0.position = position;
@@ -44,6 +48,7 @@ impl Error {
     }
 
     /// Places the error at a source position.
+    #[doc(hidden)]
     pub fn at_position(mut self, position: Option<SourcePos>) -> Error {
         self.0.position = position;
         self
@@ -60,11 +65,13 @@ impl Error {
     }
 
     /// The block at fault, in the finished function.
+    #[doc(hidden)]
     pub fn block(&self) -> Option<Block> {
         self.0.block.as_ref().map(|block| block.0)
     }
 
     /// The instruction at fault, in the finished function.
+    #[doc(hidden)]
     pub fn inst(&self) -> Option<Value> {
         self.0.inst.as_ref().map(|inst| inst.0)
     }

@@ -74,12 +74,16 @@ pub struct Case {
 #[non_exhaustive]
 pub struct SlotData {
     /// The size.
+    #[doc(hidden)]
     pub size: Offset,
     /// The alignment in bytes: a power of two up to [`SlotData::MAX_ALIGN`]. Slots are always word-aligned.
+    #[doc(hidden)]
     pub align: u32,
     /// The words that hold `ref`s, counted from 0 in rising order. They start zeroed and are always roots.
+    #[doc(hidden)]
     pub refs: Vec<u32>,
     /// The words that hold `stackptr`s, likewise. They start null and are rebased when the stack moves.
+    #[doc(hidden)]
     pub stackptrs: Vec<u32>,
 }
 
@@ -92,22 +96,23 @@ impl SlotData {
         SlotData { size: size.into(), align: 8, refs: Vec::new(), stackptrs: Vec::new() }
     }
 
-    /// Sets the alignment.
+    /// Sets the alignment in bytes: a power of two up to [`SlotData::MAX_ALIGN`]. Slots are always word-aligned.
     pub fn align(self, align: u32) -> SlotData {
         SlotData { align, ..self }
     }
 
-    /// Declares the words that hold `ref`s.
+    /// Declares the words that hold `ref`s, counted from 0. They start zeroed and are always roots.
     pub fn refs(self, words: impl IntoIterator<Item = u32>) -> SlotData {
         SlotData { refs: rising(words), ..self }
     }
 
     /// Whether it declares any word as a `ref` or a `stackptr`.
+    #[doc(hidden)]
     pub fn has_roots(&self) -> bool {
         !self.refs.is_empty() || !self.stackptrs.is_empty()
     }
 
-    /// Declares the words that hold `stackptr`s, in a `guest` function.
+    /// Declares the words that hold `stackptr`s, in a `guest` function. They start null, and follow the stack.
     pub fn stackptrs(self, words: impl IntoIterator<Item = u32>) -> SlotData {
         SlotData { stackptrs: rising(words), ..self }
     }

@@ -28,6 +28,7 @@ impl Module {
     }
 
     /// Fails unless `symbol` can be a guard, as far as it is defined.
+    #[doc(hidden)]
     pub fn check_guard(&self, symbol: Symbol) -> Result<(), Error> {
         if !self.contains(symbol) {
             return Err(Error::new("the guard belongs to another module"));

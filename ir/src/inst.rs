@@ -128,6 +128,7 @@ pub enum Op {
 
 /// One of the words that each thread keeps for `guest` code. They start as zero, and are not roots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ContextWord {
     /// One of [`ContextWord::USER_WORDS`] in memory.
     User(u8),
@@ -311,6 +312,7 @@ pub enum Scale {
 impl Scale {
     /// The factor's logarithm to base two.
     #[inline]
+    #[doc(hidden)]
     pub fn shift(self, word: WordSize) -> u8 {
         match self {
             Scale::One => 0,
@@ -356,6 +358,7 @@ impl Narrow {
 
     /// The unsigned one of this size, if there is one.
     #[inline]
+    #[doc(hidden)]
     pub fn unsigned(bytes: u32) -> Option<Narrow> {
         [Narrow::U8, Narrow::U16, Narrow::U32].into_iter().find(|narrow| narrow.bytes() == bytes)
     }
@@ -367,6 +370,7 @@ impl Narrow {
     }
 
     /// Whether a value of type `ty` can be loaded from this, or stored to it.
+    #[doc(hidden)]
     pub fn accepts(self, ty: Type) -> bool {
         ty.is_int() && (self.bytes() < 4 || ty != Type::I32)
     }

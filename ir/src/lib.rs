@@ -1,5 +1,7 @@
 //! Springtail's IR: a small SSA form with block parameters.
 //!
+//! **This crate is internal, and may change in any release.** Depend on `springtail`.
+//!
 //! A [`Module`] holds functions, data and imports. A front end fills in a function with a
 //! [`FunctionBuilder`], and the result is an immutable, compact [`Function`]. `docs/ir.md` gives the
 //! meaning of each operation and the text form.
@@ -51,6 +53,16 @@ pub use scalar::Scalar;
 pub use types::{CallConv, Offset, Signature, Type, TypeSet, WordSize};
 pub use unfinished::Unfinished;
 pub use verify::{Verified, Verifier};
+
+/// The families of operations as users see them: `non_exhaustive`. The builder takes these or the plain ones.
+pub mod public {
+    pub use crate::ops::atomic::AtomicOp;
+    pub use crate::ops::binary::BinaryOp;
+    pub use crate::ops::compare::Condition;
+    pub use crate::ops::convert::ConvertOp;
+    pub use crate::ops::overflow::OverflowOp;
+    pub use crate::ops::unary::UnaryOp;
+}
 
 /// Makes `vector` hold `len` copies of `value`, keeping its memory.
 fn refill<T: Clone>(vector: &mut Vec<T>, len: usize, value: T) {

@@ -252,6 +252,7 @@ impl Module {
     }
 
     /// Defines a function with a body that was written through a [`Draft`].
+    #[doc(hidden)]
     pub fn define_function(&mut self, id: FuncId, body: Function) -> Result<(), Error> {
         self.check_undefined(id.into(), true)?;
         self.definitions.define(id.into(), Definition::Function(Box::new(body)));
@@ -311,7 +312,13 @@ impl Module {
         self.text_file
     }
 
+    /// The path of a source file, or `None` if it belongs to another module.
+    pub fn file_path(&self, id: FileId) -> Option<&str> {
+        self.files.get(id.index()).map(String::as_str)
+    }
+
     /// The source files' paths, indexed by [`FileId`].
+    #[doc(hidden)]
     pub fn files(&self) -> &[String] {
         &self.files
     }
@@ -352,6 +359,11 @@ impl Module {
         &self.declaration(symbol).name
     }
 
+    /// Whether `id` is one of this module's signatures.
+    pub fn has_signature(&self, id: SigId) -> bool {
+        id.index() < self.signatures.len()
+    }
+
     /// The signature with this id.
     #[inline]
     pub fn signature(&self, id: SigId) -> &Signature {
@@ -366,6 +378,7 @@ impl Module {
 
     /// The signature of a callee, or `None` if it belongs to another module.
     #[inline]
+    #[doc(hidden)]
     pub fn callee_signature(&self, callee: Callee) -> Option<&Signature> {
         let id = match callee.function() {
             Some(function) => self.as_function(function.into())?.1,

@@ -1,14 +1,17 @@
 //! The operations, each declared once with its name, its types and its meaning.
 //!
 //! The parser, the printer, the verifier, the builder and the program generator all read these tables.
+//!
+//! Each family is two enums. The compiler matches on the plain one, so that a new operation does not build until
+//! every pass handles it. Users get its twin, which is `non_exhaustive`, so that a new operation breaks none of them.
 
 use std::fmt;
 
 use crate::{FunctionBuilder, Type, TypeSet, Value};
 
-/// Declares a family of operations with their names in the text form.
+/// Declares a family of operations with their names in the text form, and its twin in the module `$public`.
 macro_rules! named {
-    ($(#[$doc:meta])* $family:ident { $($(#[$op_doc:meta])* $op:ident $name:ident,)* }) => {
+    ($(#[$doc:meta])* $family:ident in $public:ident { $($(#[$op_doc:meta])* $op:ident $name:ident,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum $family {
@@ -34,13 +37,52 @@ macro_rules! named {
                 }
             }
         }
+
+        pub(crate) mod $public {
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+            #[non_exhaustive]
+            pub enum $family {
+                $($(#[$op_doc])* $op,)*
+            }
+
+            impl $family {
+                /// Every member of the family. A new one goes at the end.
+                pub const ALL: &[$family] = &[$($family::$op),*];
+
+                /// The name in the text form.
+                pub fn name(self) -> &'static str {
+                    self.plain().name()
+                }
+
+                #[inline]
+                pub(crate) fn plain(self) -> super::$family {
+                    match self {
+                        $($family::$op => super::$family::$op,)*
+                    }
+                }
+            }
+
+            #[doc(hidden)]
+            impl From<super::$family> for $family {
+                #[inline]
+                fn from(op: super::$family) -> $family {
+                    match op {
+                        $(super::$family::$op => $family::$op,)*
+                    }
+                }
+            }
+        }
     };
 }
 
 /// Declares a family whose operands all have one type, from a set for each operation.
 macro_rules! typed {
-    ($(#[$doc:meta])* $family:ident { $($(#[$op_doc:meta])* $op:ident $name:ident $types:ident,)* }) => {
-        named! { $(#[$doc])* $family { $($(#[$op_doc])* $op $name,)* } }
+    (
+        $(#[$doc:meta])* $family:ident in $public:ident
+        { $($(#[$op_doc:meta])* $op:ident $name:ident $types:ident,)* }
+    ) => {
+        named! { $(#[$doc])* $family in $public { $($(#[$op_doc])* $op $name,)* } }
 
         impl $family {
             /// The types that the operands may have.
@@ -60,10 +102,10 @@ macro_rules! built {
         $(#[$doc:meta])* $family:ident by $general:ident $operands:tt -> $result:ty
         { $($(#[$op_doc:meta])* $op:ident $name:ident $types:ident,)* }
     ) => {
-        typed! { $(#[$doc])* $family { $($(#[$op_doc])* $op $name $types,)* } }
+        typed! { $(#[$doc])* $family in $general { $($(#[$op_doc])* $op $name $types,)* } }
 
         impl FunctionBuilder<'_> {
-            $(built! { @method $(#[$op_doc])* $name $general $family::$op, $operands $result })*
+            $(built! { @method $(#[$op_doc])* $name $general $general::$family::$op, $operands $result })*
         }
     };
     (@method $(#[$doc:meta])* $name:ident $general:ident $op:path, ($($operand:ident),*) $result:ty) => {
@@ -252,7 +294,7 @@ impl Condition {
 
 named! {
     /// An operation from a value of one type to a value of another.
-    ConvertOp {
+    ConvertOp in convert {
         /// Sign-extends `i32` to `word` or `i64`, or `word` to `i64`.
         Sext sext,
         /// Zero-extends `i32` to `word` or `i64`, or `word` to `i64`.
@@ -304,7 +346,7 @@ impl ConvertOp {
 
 typed! {
     /// A sequentially consistent read-modify-write, which gives the old value.
-    AtomicOp {
+    AtomicOp in atomic {
         /// Adds the operand.
         Add atomic_add INT,
         /// Subtracts the operand.
@@ -353,6 +395,7 @@ pub enum TrapCode {
 impl TrapCode {
     /// The built-in reasons, each with its name in the text form and a description. A reason's place
     /// here is its [`number`](TrapCode::number).
+    #[doc(hidden)]
     pub const BUILT_IN: &[(TrapCode, &str, &str)] = &[
         (TrapCode::Unreachable, "unreachable", "unreachable code was reached"),
         (TrapCode::DivideByZero, "divide_by_zero", "integer divide by zero"),

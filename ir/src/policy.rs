@@ -48,6 +48,7 @@ impl HeapOp {
 
 /// The job of one function of a [`Policy`]. Each takes the context first, which is 0 in `guest` code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Role {
     /// `(bytes) -> address`: room for one or more objects. It may collect.
     Reserve,
@@ -67,8 +68,8 @@ pub enum Role {
 
 impl Role {
     /// Every role.
-    pub const ALL: [Role; 6] =
-        [Role::Reserve, Role::Make, Role::Allocate, Role::Store, Role::Load, Role::Copy];
+    pub const ALL: &[Role] =
+        &[Role::Reserve, Role::Make, Role::Allocate, Role::Store, Role::Load, Role::Copy];
 
     /// The name in the text form.
     pub fn name(self) -> &'static str {
@@ -99,6 +100,7 @@ impl Role {
     }
 
     /// Whether its function may reach a safepoint, or throw.
+    #[doc(hidden)]
     pub fn may_collect(self) -> bool {
         matches!(self, Role::Reserve | Role::Allocate)
     }
@@ -128,6 +130,7 @@ impl Default for Policy {
 
 impl Policy {
     /// The text of the bundled collector's policy.
+    #[doc(hidden)]
     pub const BUNDLED: &str = include_str!("bundled.sir");
 
     /// The even tags, which the bundled collector takes for those of pointers unless it is told otherwise.
@@ -146,16 +149,19 @@ impl Policy {
     }
 
     /// Every function, with its role.
+    #[doc(hidden)]
     pub fn functions(&self) -> impl Iterator<Item = (Role, FuncId)> + Clone {
-        Role::ALL.into_iter().filter_map(|role| Some((role, self.function(role)?)))
+        Role::ALL.iter().filter_map(|&role| Some((role, self.function(role)?)))
     }
 
     /// The role that `function` has.
+    #[doc(hidden)]
     pub fn role_of(&self, function: FuncId) -> Option<Role> {
         self.functions().find(|entry| entry.1 == function).map(|entry| entry.0)
     }
 
     /// The whole size of an object, if it is at most [`fresh`](Policy::fresh).
+    #[doc(hidden)]
     pub fn fresh_size(&self, payload: u64, word: WordSize) -> Option<u64> {
         let [header, align, fresh] = [self.header, self.align, self.fresh].map(|it| it.resolve(word) as u64);
         header.checked_add(payload)?.checked_next_multiple_of(align).filter(|&size| size <= fresh)
@@ -175,6 +181,7 @@ impl Module {
     }
 
     /// Whether `symbol` is a function of the policy.
+    #[doc(hidden)]
     pub fn is_policy_function(&self, symbol: impl Into<crate::Symbol>) -> bool {
         let symbol = symbol.into();
         self.policy().is_some_and(|policy| policy.functions().any(|entry| symbol == entry.1.into()))

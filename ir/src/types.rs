@@ -7,6 +7,7 @@ use crate::CTypes;
 
 /// The type of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Type {
     /// A 32-bit integer. Comparisons give one that is 0 or 1.
     I32,
@@ -30,6 +31,7 @@ impl Type {
         &[Type::I32, Type::I64, Type::F32, Type::F64, Type::Word, Type::Ref, Type::StackPtr];
 
     /// The types of `c` and `tail` code: all but `stackptr`.
+    #[doc(hidden)]
     pub const NATIVE: &[Type] = Type::ALL.split_at(Type::StackPtr as usize).0;
 
     /// The name in the text form.
@@ -172,6 +174,7 @@ impl From<i32> for Offset {
 
 /// A calling convention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum CallConv {
     /// The platform's C convention: at most one result, and no tail calls.
     C,
@@ -206,6 +209,7 @@ impl CallConv {
 
     /// The type of a stack slot's address in a function of this convention.
     #[inline]
+    #[doc(hidden)]
     pub fn slot_address_type(self) -> Type {
         if self == CallConv::Guest { Type::StackPtr } else { Type::Word }
     }

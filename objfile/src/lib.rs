@@ -1,5 +1,7 @@
 //! Springtail's object files and unwind tables.
 //!
+//! **This crate is internal, and may change in any release.** Depend on `springtail`.
+//!
 //! [`Text`] lays compiled functions out and describes them, for the JIT and for objects alike. An object
 //! is then made in two steps: `sections.rs` places code, data and symbols in a way that suits any format,
 //! and `elf/` or `coff/` adds what is the format's own.

@@ -1,6 +1,7 @@
 //! Springtail's runtime: executable memory, the stack walker, guest processes and their heap.
 //!
-//! It needs no compiler, so a linked program can use it too.
+//! It needs no compiler, so a Rust program that links generated objects can depend on this crate alone. Its
+//! [`guest`], [`heap`] and [`stack`] are those of the `springtail` crate, and as stable. All else is internal.
 
 mod first_use;
 mod guard;
@@ -14,13 +15,26 @@ mod thread_data;
 mod unwind;
 mod walk;
 
+#[doc(hidden)]
 pub use guard::{GuardSite, GuardSites, guard_holds, invalidate, springtail_invalidate};
+#[doc(hidden)]
 pub use memory::{Chunk, CodeMemory, MemoryError, Pieces, Request};
 #[cfg(all(feature = "gdb", target_os = "linux"))]
+#[doc(hidden)]
 pub use os::SymbolFile;
+#[doc(hidden)]
 pub use os::thread::keeping_errno;
+#[doc(hidden)]
 pub use os::{UnwindTables, host_symbol, synchronise_cores};
-pub use springtail_abi::{Position, Source, Sources};
-pub use tables::{RegisteredTable, find_table, springtail_find_table};
+#[doc(hidden)]
+pub use tables::{RegisteredTable, find_table};
+#[doc(hidden)]
 pub use thread_data::{ThreadDatum, thread_tables};
-pub use walk::{ExitFrame, Frame, Frames, walk};
+
+/// Walking generated frames on a native stack, for collectors and backtraces.
+pub mod stack {
+    pub use springtail_abi::{Position, Source, Sources};
+
+    pub use crate::tables::springtail_find_table;
+    pub use crate::walk::{ExitFrame, Frame, Frames, walk};
+}

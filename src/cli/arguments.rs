@@ -106,7 +106,7 @@ pub struct Run {
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "interpret")]
     pub stress: Vec<Stress>,
     /// How much may be live in the bundled heap, such as 512M
-    #[arg(long, value_name = "SIZE", value_parser = springtail::heap::parse_size, conflicts_with = "interpret")]
+    #[arg(long, value_name = "SIZE", value_parser = springtail_runtime::heap::parse_size, conflicts_with = "interpret")]
     pub heap_limit: Option<usize>,
     /// Describe the code to gdb
     #[arg(short = 'g')]

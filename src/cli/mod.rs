@@ -15,8 +15,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
-use springtail::ir::{self, Module, SymbolKind, Verifier, text};
 use springtail::{OptLevel, Options, Target};
+use springtail_ir::{self as ir, Module, SymbolKind, Verifier, text};
 
 use arguments::Command;
 use failure::{Failure, Status};

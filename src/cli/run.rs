@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::{io, iter, ptr};
 
 use springtail::guest::Outcome;
-use springtail::ir::interp::Stop;
 use springtail::ir::{self, FuncId, Linkage, Module, Scalar, SourcePos, Type, WordSize};
 use springtail::stack::Position;
 use springtail::{Jit, OptLevel, Options, SharedJit};
+use springtail_ir::interp::Stop;
 use springtail_wasm::{Bodies, Entries};
 
 use super::arguments::{Run, Stress};
@@ -178,7 +178,7 @@ fn choose_main(program: &Program, arguments: &Run) -> Result<(FuncId, Vec<Scalar
 }
 
 fn has_aggregate(module: &Module, function: FuncId) -> bool {
-    module.function_signature(function).c_types().is_some_and(ir::CTypes::has_aggregate)
+    module.function_signature(function).c_types().is_some_and(|types| types.has_aggregate())
 }
 
 fn defined_function(module: &Module, name: &str) -> Option<FuncId> {
@@ -197,8 +197,8 @@ fn choose_named(
     };
     let mut function = function.ok_or_else(|| {
         let hint = match entries {
-            Some(entries) => ir::text::nearest(name, entries.exports.keys()),
-            None => ir::text::nearest(name, module.functions().map(|(id, _)| module.name(id))),
+            Some(entries) => springtail_ir::text::nearest(name, entries.exports.keys()),
+            None => springtail_ir::text::nearest(name, module.functions().map(|(id, _)| module.name(id))),
         };
         let hint = hint.map_or(String::new(), |hint| format!("; did you mean `{hint}`?"));
         Failure::usage(format!("{} {verb} no function `{name}`{hint}", origin.name()))

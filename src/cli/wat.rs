@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use springtail::ir::text::nearest;
+use springtail_ir::text::nearest;
 use wasmparser::{Parser, Payload, ValidPayload, Validator};
 use wast::Wat;
 use wast::core::{Func, FuncKind, Module, ModuleField, ModuleKind};

@@ -10,9 +10,9 @@ use std::fmt::{self, Write};
 use springtail_codegen::{
     CompiledFunction, Relocation, RelocationKind, RelocationTarget, Safepoint, UnwindOp,
 };
+use springtail_ir::{Block, FuncId, Module, Op, Run, SourcePos, Value, text};
 
 use crate::compile::Compilers;
-use crate::ir::{Block, FuncId, Module, Op, Run, SourcePos, Value, text};
 use crate::{Arch, Error, Jit, Options, Target};
 use decode::Decoder;
 

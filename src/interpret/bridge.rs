@@ -7,8 +7,9 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use springtail_ir::interp::Stop;
+
 use super::{called_back, keeping_errno};
-use crate::ir::interp::Stop;
 use crate::ir::{
     Address, CallConv, DataItem, Error, FuncId, Linkage, Module, Scalar, Signature, SlotData, Symbol,
     SymbolKind, TrapCode, Type, Value,

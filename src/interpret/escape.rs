@@ -1,6 +1,7 @@
 //! How a [`Stop`] inside a callback gets out through the C frames between.
 
-use crate::ir::interp::Stop;
+use springtail_ir::interp::Stop;
+
 pub(super) use way::{catch, throw};
 
 /// As a panic.

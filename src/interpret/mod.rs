@@ -15,9 +15,9 @@ use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use springtail_ir::interp::{Host, Interpreter, Stop};
 use springtail_runtime::keeping_errno;
 
-use crate::ir::interp::{Host, Interpreter, Stop};
 use crate::ir::{Error, FuncId, Module, Scalar, Signature, Symbol, Type, WordSize};
 use bridge::Bridge;
 use probe::Probe;
@@ -53,7 +53,11 @@ const HEAP_MEMORY: u64 = 1 << 30;
 /// Running the function with these arguments must be sound, as if it were compiled. C must not use the
 /// module's functions or data after this returns. If C calls back on another thread, the process aborts
 /// with a message.
-pub unsafe fn interpret(module: &Module, function: FuncId, args: &[Scalar]) -> Result<Vec<Scalar>, Stop> {
+pub unsafe fn interpret(
+    module: &Module,
+    function: FuncId,
+    args: &[Scalar],
+) -> Result<Vec<Scalar>, crate::InterpretError> {
     let mut interpreter = Interpreter::new(module, WordSize::HOST)?;
     let mut slot_memory = vec![0_u8; SLOT_MEMORY];
     let start = slot_memory.as_mut_ptr().expose_provenance() as u64;

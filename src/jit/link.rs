@@ -16,6 +16,7 @@ use std::{ptr, slice};
 
 use springtail_abi::{CODE_FIELD, FrameKind};
 use springtail_codegen::{CompiledFunction, RelocationKind, RelocationTarget};
+use springtail_ir::{self as ir, DataImage, FuncId, Module, Symbol, SymbolKind, WordSize};
 use springtail_objfile::{Placed, Text};
 use springtail_runtime::{CodeMemory, RegisteredTable, Request, ThreadDatum};
 
@@ -25,7 +26,6 @@ use super::relocate::{BRANCH26_REACH, Patcher, VENEER_SIZE, is_branch, needs_ent
 use super::tools::{self, Code};
 use super::unwind::{HostUnwindData, UnwindData};
 use crate::Error;
-use crate::ir::{self, DataImage, FuncId, Module, Symbol, SymbolKind, WordSize};
 
 /// A batch before it has addresses.
 struct Plan<'a> {
@@ -211,7 +211,7 @@ impl Image {
         let sizes =
             functions.iter().map(|(_, code)| code.bytes.len() as u64 + u64::from(CompiledFunction::ALIGN));
         let end = self.memory.as_ref().map_or(0, CodeMemory::used) as u64 + sizes.sum::<u64>();
-        Text::new(self.machine, crate::Target::host().system(), module, functions, |code| {
+        Text::new(self.machine, crate::Target::host().system().for_compiler(), module, functions, |code| {
             let branches =
                 code.relocations.iter().filter(|relocation| relocation.kind == RelocationKind::Branch26);
             if end < BRANCH26_REACH { 0 } else { branches.count() as u64 * VENEER_SIZE as u64 }

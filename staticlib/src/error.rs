@@ -3,8 +3,8 @@
 use std::ffi::{CString, c_char};
 use std::fmt::Display;
 
-use springtail_runtime::Position;
 use springtail_runtime::guest::{self, Ending, Outcome, Refusal, Trace};
+use springtail_runtime::stack::Position;
 
 use crate::boundary::{Data, Output, Text};
 use crate::walk::PlaceVisitor;

@@ -1,5 +1,7 @@
 //! The C interface of Springtail's runtime. `include/springtail_guest.h` declares and describes its functions.
 //!
+//! **Its Rust items are internal, and may change in any release.** The headers are what is stable.
+//!
 //! Alone it is `libspringtail_guest.a`, for programs that need no compiler. The whole C interface takes it in, and
 //! is written with the same [`boundary`]. The services that guest code imports are in the runtime itself.
 

@@ -2,7 +2,8 @@
 
 use std::ffi::{c_char, c_void};
 
-use springtail_runtime::{ExitFrame, Frame, Source, find_table, walk};
+use springtail_runtime::find_table;
+use springtail_runtime::stack::{ExitFrame, Frame, Source, walk};
 
 use crate::boundary::{Data, Output};
 use crate::infallible;

@@ -53,6 +53,7 @@ impl Random {
             }
             Type::I32 => self.integer(32) & u64::from(u32::MAX),
             Type::I64 | Type::Word | Type::Ref | Type::StackPtr => self.integer(64),
+            _ => unreachable!("every type is listed"),
         }
     }
 

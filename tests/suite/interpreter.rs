@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use springtail::ir::interp::{Host, Interpreter, Stop};
 use springtail::ir::{Error, FuncId, Module, Scalar, Signature, Symbol, TrapCode, Type, WordSize, text};
+use springtail_ir::interp::{Host, Interpreter, Stop};
 use springtail_testkit::programs::Sandbox;
 
 fn parse(source: &str) -> Module {

@@ -1,7 +1,7 @@
 //! How interpreted `guest` programs end, held against compiled ones, and what the interpreter refuses of them.
 
-use springtail::ir::interp::{Interpreter, Stop};
 use springtail::ir::{Scalar, WordSize};
+use springtail_ir::interp::{Interpreter, Stop};
 use springtail_testkit::programs::Sandbox;
 
 use crate::ir_files::parse;

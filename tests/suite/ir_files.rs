@@ -20,9 +20,9 @@ use std::sync::mpsc::{Sender, channel};
 use std::{env, fs, process, ptr, thread};
 
 use springtail::guest::{self, Ending};
-use springtail::ir::interp::Stop;
-use springtail::ir::{Block, FuncId, Function, Module, Op, Scalar, TrapCode, Type, WordSize, text};
 use springtail::{Error, Jit, OptLevel, Options};
+use springtail_ir::interp::Stop;
+use springtail_ir::{Block, FuncId, Function, Module, Op, Scalar, TrapCode, Type, WordSize, text};
 use springtail_testkit::tools::Platform;
 
 use crate::faults::{self, Fault};

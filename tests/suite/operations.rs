@@ -5,7 +5,7 @@
 //! writes each result to the next cell of a buffer.
 
 use springtail::OptLevel;
-use springtail::ir::{
+use springtail_ir::{
     Address, AtomicOp, BinaryOp, CallConv, Condition, ConvertOp, FuncId, FunctionBuilder, Linkage, Module,
     Narrow, OverflowOp, Scalar, Scale, Signature, SlotData, Type, TypeSet, UnaryOp, Value, Variable,
     WordSize,

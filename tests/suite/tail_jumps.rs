@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use springtail::Options;
-use springtail::ir::{
+use springtail::write_object;
+use springtail_ir::{
     Address, CallConv, Data, DataItem, FuncId, Linkage, Module, Offset, Op, Signature, Type, Value, text,
 };
-use springtail::write_object;
 use springtail_testkit::tools::{Machine, Platform, System, Toolchain, run};
 
 use crate::machine_code::symbolic::{self, Exit, Word};

@@ -1,7 +1,7 @@
 //! The builder's SSA construction, against a direct evaluation of random programs with variables.
 
-use springtail::ir::interp::Interpreter;
-use springtail::ir::{Block, CallConv, Linkage, Module, Op, Scalar, Signature, Type, Variable, WordSize};
+use springtail_ir::interp::Interpreter;
+use springtail_ir::{Block, CallConv, Linkage, Module, Op, Scalar, Signature, Type, Variable, WordSize};
 use springtail_testkit::programs::Sandbox;
 use springtail_testkit::random::Random;
 

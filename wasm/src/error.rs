@@ -34,6 +34,7 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
 impl From<wasmparser::Error> for Error {
     fn from(error: wasmparser::Error) -> Error {
         let kind = match error.missing_wasm_feature() {
@@ -44,6 +45,7 @@ impl From<wasmparser::Error> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<springtail_ir::Error> for Error {
     fn from(error: springtail_ir::Error) -> Error {
         Error::unsupported(error.to_string(), 0)

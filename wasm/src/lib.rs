@@ -1,20 +1,13 @@
 //! WebAssembly to Springtail IR: how real programs and outside test suites get in.
 //!
+//! **This crate is internal, and may change in any release.** Depend on `springtail`.
+//!
 //! [`translate`] validates a binary module and gives a self-contained IR module. Instantiation, the growth of
 //! memory, WASI and a C `main` are all written in IR over the C library, so the result needs no runtime but,
 //! in [`Mode::Guest`], that of guest code. `docs/webassembly.md` lists what is accepted.
 //!
 //! `sections` reads the module, `instance` gives its parts their symbols, and `function` translates each
 //! body, at once or through `bodies`. All that runs on the native stack in both modes is in `native`, and `guest` has that mode's entries.
-//!
-//! ```
-//! use springtail_ir::WordSize;
-//! use springtail_wasm::{Options, System, translate};
-//!
-//! let translation = translate(b"\0asm\x01\0\0\0", Options::new(WordSize::HOST, System::HOST))?;
-//! assert_eq!(translation.module.lookup_function("main"), Some(translation.entries.main));
-//! # Ok::<(), springtail_wasm::Error>(())
-//! ```
 
 #![forbid(unsafe_code)]
 
@@ -59,13 +52,15 @@ impl Mode {
     pub const GUEST: Mode = Mode::Guest { stack_limit: 8 << 20 };
 }
 
-/// How to translate.
+/// How to translate. Make one from a `Target`, with `from`: the result is right for no other target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options<'a> {
     /// The word size of the target. The result is right for no other.
+    #[doc(hidden)]
     pub word_size: WordSize,
     /// The system of the target. The result is right for no other.
+    #[doc(hidden)]
     pub system: System,
     /// What kind of code to make.
     pub mode: Mode,
@@ -78,6 +73,7 @@ pub struct Options<'a> {
 
 impl Options<'_> {
     /// The fastest code for a target, which is native, with no source positions.
+    #[doc(hidden)]
     pub fn new(word_size: WordSize, system: System) -> Self {
         Options { word_size, system, mode: Mode::Native, explicit_bounds: false, file_name: None }
     }

@@ -13,8 +13,8 @@ use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{self as clif, AbiParam, InstBuilder, types};
 use cranelift_codegen::isa::CallConv;
 use cranelift_module::FuncOrDataId;
-use springtail::ir::{
-    self, Block, Callee, FuncId, Function, List, Op, Signature, Symbol, Type, Value, WordSize,
+use springtail_ir::{
+    self as ir, Block, Callee, FuncId, Function, List, Op, Signature, Symbol, Type, Value, WordSize,
 };
 
 use super::Cranelift;
@@ -112,6 +112,7 @@ pub fn ty(ty: Type) -> clif::Type {
         Type::I64 | Type::Word | Type::Ref | Type::StackPtr => types::I64,
         Type::F32 => types::F32,
         Type::F64 => types::F64,
+        _ => unreachable!("every type is listed"),
     }
 }
 

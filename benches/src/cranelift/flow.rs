@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder, types};
-use springtail::ir::{Case, Edge, Inst, Op, TrapCode};
+use springtail_ir::{Case, Edge, Inst, Op, TrapCode};
 
 use super::convert::{Converter, Destination};
 

@@ -12,8 +12,8 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, ir as clif};
 use cranelift_module::{DataDescription, FuncOrDataId, Linkage, Module as _, ModuleReloc};
 use cranelift_object::{ObjectBuilder, ObjectModule};
-use springtail::ir::{self, DataId, FuncId, Module, Op, SymbolKind, WordSize};
 use springtail::{Arch, Target};
+use springtail_ir::{self as ir, DataId, FuncId, Module, Op, SymbolKind, WordSize};
 
 use self::inline::Inliner;
 use crate::measure::{Compilation, Stopwatch, peak_heap};

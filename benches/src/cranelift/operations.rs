@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{self as clif, AtomicRmwOp, InstBuilder, LibCall, MemFlagsData, types};
-use springtail::ir::{
+use springtail_ir::{
     Access, AccessFlags, AtomicOp, BinaryOp, Condition, ConvertOp, Inst, Narrow, Offset, Op, OverflowOp,
     UnaryOp, Value,
 };

@@ -8,11 +8,12 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use springtail::guest::{MAIN_COUNTS_POLLS, Outcome, Scope};
+use springtail::guest::{Outcome, Scope};
 use springtail::ir::{
     AccessFlags, AtomicOp, BinaryOp, CallConv, Condition, ConvertOp, Narrow, OverflowOp, Role, TrapCode,
     Type, UnaryOp,
 };
+use springtail_runtime::guest::MAIN_COUNTS_POLLS;
 use springtail_testkit::tools::{Toolchain, find, run};
 
 use crate::{ROOT, built, includes, platform, program};

@@ -237,7 +237,8 @@ impl Simplifier<'_> {
         let Some(function) = self.module.function(callee) else { return false };
         let declaration = self.module.declaration(callee);
         // A lazy function can be called already, but a definition that waits to replace its builder may be discarded.
-        let is_final = declaration.is_sealed() && !(declaration.is_lazy && self.module.is_pending(callee.into()));
+        let is_final =
+            declaration.is_sealed() && !(declaration.is_lazy && self.module.is_pending(callee.into()));
         function.insts().len() <= if function.slots().is_empty() { MOST_AS_WRITTEN } else { MOST_WITH_SLOTS }
             && is_final
             && !(function.is_noinline() || function.has_handlers())

@@ -53,12 +53,14 @@ impl<T: Select> Selector<'_, T> {
     }
 
     /// The register of a context word, or else its number in the context.
+    #[deny(clippy::wildcard_enum_match_arm)]
     fn home_of(&self, word: ContextWord) -> Result<Reg, usize> {
         match word {
             ContextWord::User(index) => Err(USER + usize::from(index)),
             ContextWord::Pinned(index) => {
                 self.pinned_registers().get(usize::from(index)).copied().ok_or(PINNED + usize::from(index))
             }
+            _ => unreachable!("every kind of word is listed"),
         }
     }
 

@@ -177,7 +177,9 @@ impl<'m> Scheduler<'m> {
         process.state = State::Waiting(wait);
         // What it is to wait for may have come between the asking and now. It still gives up its turn.
         match wait {
-            Wait::Wake | Wait::WakeUntil(_) if std::mem::take(&mut process.has_wake) => self.release(name, None),
+            Wait::Wake | Wait::WakeUntil(_) if std::mem::take(&mut process.has_wake) => {
+                self.release(name, None)
+            }
             Wait::Turn => self.queue.push_back(name),
             Wait::WakeUntil(Some(deadline)) if deadline <= Instant::now() => self.release(name, Some(Ok(0))),
             Wait::WakeUntil(Some(deadline)) => _ = self.deadlines.insert((deadline, name)),

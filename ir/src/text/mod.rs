@@ -4,16 +4,6 @@
 //! module (`lower.rs`). The tree is there because definitions come in any order: all the names of a function
 //! are collected and its types inferred (`scope.rs`) before any instruction is written (`body/`). Only
 //! C types (`signature.rs`) nest, and their depth is limited.
-//!
-//! ```
-//! use springtail_ir::text;
-//!
-//! let module = text::parse("fn c @twice(%x: i32) -> i32 {\n %y = add %x, %x\n ret %y\n}", "twice.sir");
-//! assert!(text::print(&module.unwrap()).contains("%y = add %x, %x"));
-//!
-//! let errors = text::parse("fn c @f(%count: i32) -> i32 { ret %cuont }", "f.sir").unwrap_err();
-//! assert_eq!(errors[0].to_string(), "1:35: unknown value `%cuont`; did you mean `%count`?");
-//! ```
 
 mod body;
 mod diagnostic;

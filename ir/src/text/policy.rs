@@ -31,7 +31,7 @@ impl<'s> Parser<'s, '_> {
         let mut seen = [None; SIZES.len() + Role::ALL.len()];
         self.list(|parser| {
             let span = parser.span();
-            let words = SIZES.into_iter().chain(Role::ALL.map(Role::name));
+            let words = SIZES.into_iter().chain(Role::ALL.iter().map(|role| role.name()));
             let part = parser.choice("part of a policy", words.enumerate())?;
             if let Some(first) = seen[part].replace(span) {
                 return Err(parser.report.duplicate(span, first));

@@ -153,7 +153,9 @@ impl Checker<'_> {
         }
         let has = |role| policy.function(role).is_some();
         match op {
-            HeapOp::Alloc => self.tag(policy, operands[0]).and_then(|()| self.fields(operands[1], &operands[2..])),
+            HeapOp::Alloc => {
+                self.tag(policy, operands[0]).and_then(|()| self.fields(operands[1], &operands[2..]))
+            }
             HeapOp::Copy if !has(Role::Copy) && (has(Role::Store) || has(Role::Load)) => {
                 refuse!("the policy has a barrier, so `copy_refs` needs it to have a `copy` too")
             }
@@ -177,7 +179,9 @@ impl Checker<'_> {
             };
             if tags >> tag & 1 == 0 {
                 let more = tags | 1 << tag;
-                refuse!("the layout's tag is {tag}, which is not a pointer's unless the module has `policy bundled, tags {more:#x}`");
+                refuse!(
+                    "the layout's tag is {tag}, which is not a pointer's unless the module has `policy bundled, tags {more:#x}`"
+                );
             }
         }
         Ok(())

@@ -40,6 +40,7 @@ pub use interrupt::{Interrupter, Timer};
 pub(crate) use marks::forget_sites;
 pub use outcome::{Ending, Error, Outcome, Refusal, Stop};
 pub use process::{Limits, Name, Process};
+#[doc(hidden)]
 pub use program::{MAIN_COUNTS_POLLS, MAIN_HAS_RESULT};
 pub use scheduler::{Config, Remote, Scheduler};
 pub use stopped::{Processes, Scope, Stopped, Visited};

@@ -16,7 +16,9 @@ pub use super::collector::{
     springtail_set_stress_hook, springtail_start_world, springtail_stop_world, springtail_visit_roots,
     springtail_visit_threads,
 };
-pub use super::program::{springtail_main, springtail_run};
+#[doc(hidden)]
+pub use super::program::springtail_main;
+pub use super::program::springtail_run;
 use super::scheduler::{Shared, Worker};
 use super::trace::places;
 use super::{Current, Limits, Name, Process, Refusal, Remote, fatal};
@@ -46,6 +48,7 @@ macro_rules! services {
 pub(crate) use services;
 
 /// The address of the service called `name`, those of [the heap](crate::heap::services) included.
+#[doc(hidden)]
 pub fn address(name: &str) -> Option<*const u8> {
     let run = (name == "springtail_run").then_some(springtail_run as *const u8);
     let lists = [own_address, super::collector::own_address, crate::heap::services::own_address];

@@ -31,7 +31,9 @@ mod verify;
 
 use std::fmt;
 
-pub use options::{Options, parse_size};
+pub use options::Options;
+#[doc(hidden)]
+pub use options::parse_size;
 use pause::Collector;
 pub use statistics::{Pauses, Statistics};
 

@@ -47,6 +47,7 @@ pub struct Statistics {
 
 impl Statistics {
     /// The counters in the order of `springtail_heap_statistic`.
+    #[doc(hidden)]
     pub fn numbered(&self) -> [u64; 13] {
         let nanoseconds = |time: Duration| time.as_nanos() as u64;
         [

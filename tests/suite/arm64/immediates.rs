@@ -1,6 +1,6 @@
 //! Runs each pattern with constants on both sides of every limit of its encoding, against the interpreter.
 
-use springtail::ir::{
+use springtail_ir::{
     Address, BinaryOp, Condition, ConvertOp, FunctionBuilder, Module, Narrow, OverflowOp, Scale, SlotData,
     Type, UnaryOp, Value,
 };

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use springtail::ir::{AggregateKind, CType, DataModel};
 use springtail::{Arch, OptLevel, System, Target};
+use springtail_ir::{AggregateKind, CType, DataModel};
 use springtail_testkit::signatures::Case;
 use springtail_testkit::tools::{Machine, Platform, Toolchain, find, run};
 

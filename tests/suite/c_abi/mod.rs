@@ -14,7 +14,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use springtail::ir::{DataModel, Module, Scalar, Type, text};
+use springtail_ir::{DataModel, Module, Scalar, Type, text};
 use springtail_testkit::signatures::{Case, write_c, write_sir};
 use springtail_testkit::tools::{Toolchain, run};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use springtail::ir::interp::Service;
-use springtail::ir::{
+use springtail_ir::interp::Service;
+use springtail_ir::{
     AtomicOp, BinaryOp, Block, CallConv, Condition, ConvertOp, Function, Inst, Module, Narrow, Op,
     OverflowOp, Polls, Type, TypeSet, UnaryOp, Value, WordSize,
 };

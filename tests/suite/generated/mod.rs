@@ -16,9 +16,9 @@ use std::{env, fs, thread};
 
 use guest::Harassment;
 use quickcheck::{Gen, QuickCheck};
-use springtail::ir::interp::Stop;
-use springtail::ir::{BinaryOp, Module, Op, WordSize, text};
 use springtail::{OptLevel, Options, Target};
+use springtail_ir::interp::Stop;
+use springtail_ir::{BinaryOp, Module, Op, WordSize, text};
 use springtail_testkit::programs::{Plan, Sandbox, reference};
 
 use crate::ir_files::options;

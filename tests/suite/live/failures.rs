@@ -76,7 +76,9 @@ fn a_missing_import_is_caught_as_an_exception_and_can_be_supplied() {
         let jit = shared(&source.replace("fn guest @f", "noinline fn guest @f"), level, &[]);
         jit.lock().unwrap().finalize_lazily().unwrap();
         assert_eq!([call(&jit, "main"), call(&jit, "main")], [-11, -11]);
-        let [Error::Lazy { function, cause }] = &jit.take_failures()[..] else { panic!("not one failure") };
+        let [Error::Lazy { function, cause, .. }] = &jit.take_failures()[..] else {
+            panic!("not one failure")
+        };
         assert!(function == "f" && matches!(cause.downcast_ref(), Some(Error::UnresolvedImport { .. })));
         jit.lock().unwrap().define_symbol("late", late as *const u8);
         assert_eq!(call(&jit, "main"), 4);

@@ -12,8 +12,8 @@ use std::fmt;
 
 use springtail::Options;
 use springtail::Target;
-use springtail::ir::{FuncId, Module, Verifier};
 use springtail_codegen::{CompiledFunction, RelocationKind, RelocationTarget};
+use springtail_ir::{FuncId, Module, Verifier};
 use springtail_testkit::tools::{Machine, Platform};
 
 use crate::level::default_options;

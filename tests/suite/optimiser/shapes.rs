@@ -1,7 +1,7 @@
 //! What the optimiser does to small functions, and above all what it must leave alone.
 
-use springtail::ir::{Verifier, text};
 use springtail::{OptLevel, Options, Target};
+use springtail_ir::{Verifier, text};
 
 use crate::ir_files::parse;
 

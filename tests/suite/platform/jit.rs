@@ -106,7 +106,7 @@ fn what_is_missing_is_named_and_can_be_supplied() {
     define_successor(&mut jit, "b", Some(later));
     let error = jit.finalize().unwrap_err();
     assert!(
-        matches!(&error, Error::UnresolvedImport { name, user } if name == "no_such_import" && user == "a")
+        matches!(&error, Error::UnresolvedImport { name, user, .. } if name == "no_such_import" && user == "a")
     );
     jit.define_symbol("no_such_import", std::ptr::dangling());
     assert_eq!(jit.finalize().unwrap_err().to_string(), "in @b: @later is declared but not defined");

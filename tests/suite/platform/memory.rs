@@ -1,7 +1,7 @@
 //! The JIT's memory: its protections, its distances, its limits and its release.
 
 use springtail::Jit;
-use springtail::ir::{Address, CallConv, Data, FuncId, Function, Linkage, Module, Signature, Type};
+use springtail_ir::{Address, CallConv, Data, FuncId, Function, Linkage, Module, Signature, Type};
 
 use super::jit::{apply, define_successor};
 #[cfg(windows)]

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use springtail::ir::{Module, Op, Verifier};
 use springtail::{OptLevel, Options};
 use springtail_codegen::CompiledFunction;
+use springtail_ir::{Module, Op, Verifier};
 use springtail_testkit::tools::Machine;
 
 use crate::ir_files::parse;

@@ -7,8 +7,8 @@ mod examples;
 mod fast_paths;
 mod misuse;
 
-use springtail::ir::{Module, Op, Scalar, TrapCode, Verifier, WordSize, text};
-use springtail::{Error, Jit, OptLevel, Options, Target, guest, ir};
+use springtail::{Error, InterpretError, Jit, OptLevel, Options, Target, guest, ir};
+use springtail_ir::{AccessFlags, Inst, Module, Op, Scalar, TrapCode, Verifier, WordSize, text};
 
 use crate::ir_files::{MODES, compile, parse};
 use crate::level::default_options;
@@ -25,9 +25,9 @@ fn expansion(body: &str) -> String {
     let module = parse(&source, "expansion.sir");
     let function = Verifier::default().verify(&module, module.lookup_function("f").unwrap()).unwrap();
     let expanded = Target::host().compiler(Options::default()).after_pass(function, "expand").unwrap();
-    let letter = |inst: &ir::Inst| match inst.op {
+    let letter = |inst: &Inst| match inst.op {
         Op::Call(callee, _) => module.policy()?.role_of(callee.function()?)?.name().chars().next(),
-        Op::Store(access) => access.flags.contains(ir::AccessFlags::RELEASE).then_some('!'),
+        Op::Store(access) => access.flags.contains(AccessFlags::RELEASE).then_some('!'),
         _ => None,
     };
     expanded.insts().iter().filter_map(letter).collect()
@@ -72,7 +72,7 @@ fn an_allocation_that_throws_has_no_frame_of_the_policy_in_its_trace() {
     let trace = "\n  in @f at huge.sir:3:1";
     // SAFETY: the function only allocates.
     match unsafe { springtail::interpret(&module, id, &args) } {
-        Err(ir::interp::Stop::Threw(code, error)) => {
+        Err(InterpretError::Threw(code, error)) => {
             assert_eq!(code, TrapCode::OutOfMemory.exception_code());
             assert!(error.message().ends_with(&format!("out of memory{trace}")), "{error}");
         }

@@ -1,8 +1,8 @@
 //! Dominance, against its definition and on graphs that make simpler algorithms quadratic.
 
-use springtail::ir::draft::Draft;
-use springtail::ir::{
-    Block, CallConv, FuncId, Inst, Linkage, Module, Op, Signature, Type, UnaryOp, Value, Verifier,
+use springtail_ir::draft::Draft;
+use springtail_ir::{
+    Block, CallConv, FuncId, Inst, Linkage, List, Module, Op, Signature, Type, UnaryOp, Value, Verifier,
 };
 use springtail_testkit::random::Random;
 
@@ -39,7 +39,7 @@ fn accepts(
         let mut targets = targets.iter().map(|&target| (Block::new(target), &[][..]));
         match targets.next() {
             Some(default) => draft.switch(param, default, (0..).zip(targets)),
-            None => draft.push(Inst::new(Op::Return(springtail::ir::List::EMPTY), None, [])),
+            None => draft.push(Inst::new(Op::Return(List::EMPTY), None, [])),
         };
     }
     let body = draft.finish().unwrap();

@@ -1,10 +1,10 @@
 //! What a handler sees of the builder's variables.
 
-use springtail::ir::Type::Word;
-use springtail::ir::interp::Interpreter;
 use springtail::ir::{
     Block, CallConv, Error, FunctionBuilder, Linkage, Module, Scalar, Signature, Variable, WordSize,
 };
+use springtail_ir::Type::Word;
+use springtail_ir::interp::Interpreter;
 use springtail_testkit::programs::Sandbox;
 
 /// The result of a function that sets a variable to 1, runs `write` under a handler, and returns the variable

@@ -4,10 +4,10 @@ mod dominance;
 mod handlers;
 mod misuse;
 
-use springtail::ir::CallConv::{C, Tail};
-use springtail::ir::Type::{F32, F64, I32, I64, Ref, Word};
-use springtail::ir::draft::Draft;
-use springtail::ir::{
+use springtail_ir::CallConv::{C, Tail};
+use springtail_ir::Type::{F32, F64, I32, I64, Ref, Word};
+use springtail_ir::draft::Draft;
+use springtail_ir::{
     Access, AccessFlags, Address, AtomicOp, BinaryOp, Block, Callee, Condition, ConvertOp, Data, Error,
     FileId, FuncId, Function, FunctionBuilder, Inst, Linkage, List, Module, Narrow, Offset, Op, OverflowOp,
     Scale, SigId, Signature, SlotData, SourcePos, Symbol, TrapCode, Type, UnaryOp, Value, Verifier,

@@ -136,8 +136,8 @@ impl Plan {
         match function.conv {
             _ if function.is_entry => ENTRY_PLACES,
             _ if index == 0 => &[Place { id: 0, kind: Kind::Number(Type::I32) }],
-            CallConv::C | CallConv::Stdcall => &list[..list.len().min(1)],
-            CallConv::Tail | CallConv::Guest => list,
+            conv if conv.is_c() => &list[..list.len().min(1)],
+            _ => list,
         }
     }
 
