@@ -2,6 +2,7 @@
 //!
 //! All that is linked for life goes in one batch: data, sealed bodies and entries. Each body of an open function
 //! goes in a batch of its own, so that it can be freed alone. Only when all are linked does any entry change.
+//! A new entry leads nowhere until it is aimed, so those come before the old ones, which let other threads in.
 
 use std::{mem, slice};
 
@@ -137,17 +138,25 @@ impl Jit {
 
     /// Records what has been linked, and makes the entries lead to it.
     fn take_over(&mut self, eager: &[Symbol], lazy: Vec<(FuncId, Lazy)>, linked: Linked) {
-        let (mut bodies, mut is_replacing) = (Vec::new(), false);
+        let (mut at_new_entries, mut at_old_entries) = (Vec::new(), Vec::new());
         for batch in linked.lasting.into_iter().chain(linked.bodies) {
             for (code, id) in self.image.batches[&batch].functions.clone() {
                 let (id, member) = (id.expect("nothing of it is freed"), Member { batch, code });
                 match &mut self.record(id.into()).home {
-                    Some(_) => bodies.push((id, member)),
+                    Some(home) if Some(home.batch) == linked.lasting => at_new_entries.push((id, member)),
+                    Some(_) => at_old_entries.push((id, member)),
                     none => *none = Some(member),
                 }
             }
         }
-        for (id, body) in bodies {
+        // An arm64 core may have fetched a new entry since it was published.
+        let may_be_stale = cfg!(target_arch = "aarch64") && !at_new_entries.is_empty();
+        at_new_entries.into_iter().for_each(|(id, body)| _ = self.set_body(id, body));
+        if may_be_stale {
+            synchronise_cores();
+        }
+        let mut is_replacing = false;
+        for (id, body) in at_old_entries {
             is_replacing |= self.set_body(id, body);
         }
         for &symbol in eager.iter().filter(|_| linked.lasting.is_some()) {
@@ -163,9 +172,8 @@ impl Jit {
             let unused = mem::replace(&mut record.uses, uses);
             self.forget_uses(unused);
         }
-        // Where the system can refuse this, it has already refused to publish the code.
         if is_replacing {
-            let _ = springtail_runtime::synchronise_cores();
+            synchronise_cores();
         }
     }
 
@@ -188,4 +196,9 @@ impl Jit {
         let is_guest = self.module.function_signature(id).conv == CallConv::Guest;
         old.map(|(body, uses)| self.replaced.add(symbol, body, uses, is_guest)).is_some()
     }
+}
+
+/// Where the system can refuse this, it has already refused to publish the code.
+fn synchronise_cores() {
+    let _ = springtail_runtime::synchronise_cores();
 }

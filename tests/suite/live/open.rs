@@ -1,6 +1,9 @@
 //! Redefining and recompiling open functions.
 
-use springtail::ir::{Scalar, text};
+use std::time::Duration;
+use std::{iter, thread};
+
+use springtail::ir::{Linkage, Scalar, text};
 use springtail::{Error, OptLevel, SharedJit};
 
 use super::{LEVELS, build_last_lazily, call, define_constant, id, modes, redefine, shared, try_call};
@@ -213,4 +216,35 @@ fn after_a_fork_neither_process_sees_what_the_other_patches_or_frees() {
             assert_eq!(status, 1 << 8);
         }
     });
+}
+
+/// The batch is long, so that the caller has time to get in between its functions.
+#[test]
+fn a_new_body_finds_the_open_functions_that_are_new_with_it() {
+    let jit = shared("open fn c @f() -> i32 { ret 1 }", OptLevel::O0, &[]);
+    let mut jit = jit.lock().unwrap();
+    jit.finalize().unwrap();
+    let (f, entry) = (id(&jit, "f"), jit.function::<unsafe extern "C" fn() -> i32>("f").unwrap());
+    let module = jit.module_mut();
+    let signature = module.function_signature(f).clone();
+    let declare =
+        |n: usize| module.declare_function(&n.to_string(), Linkage::Local, signature.clone()).unwrap();
+    let others = Vec::from_iter((0..500).map(declare));
+    let mut b = module.build_function(f).unwrap();
+    let result = b.call(others[others.len() - 1], &[]).to_vec();
+    b.ret(&result);
+    b.finish().unwrap();
+    for other in others {
+        module.set_open(other).unwrap();
+        define_constant(module, other, 2).unwrap();
+    }
+    let call_soon = move || {
+        // On a busy machine a thread that has slept runs sooner than one that spins.
+        thread::sleep(Duration::from_micros(10));
+        // SAFETY: neither body touches memory, and the JIT outlives the thread.
+        unsafe { entry() }
+    };
+    let caller = thread::spawn(move || iter::repeat_with(call_soon).find(|&result| result != 1));
+    jit.finalize().unwrap();
+    assert_eq!(caller.join().unwrap(), Some(2));
 }
