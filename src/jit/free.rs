@@ -168,7 +168,10 @@ impl Jit {
                 return Err(in_use(used, user));
             }
         }
-        Ok(())
+        match (self.aside_uses.iter().find(|used| symbols.contains(used)), self.building) {
+            (Some(&used), Some(user)) => Err(in_use(used, user.into())),
+            _ => Ok(()),
+        }
     }
 
     /// What a finalised symbol and its replaced bodies name.

@@ -137,10 +137,14 @@ impl Jit {
             return self.compile_as_finalized(id);
         }
         // A redefinition that is not finalised has no say in this call, and goes on waiting afterwards.
+        if self.module.is_pending(id.into()) {
+            self.aside_uses = self.module.uses(id.into());
+        }
         let body = self.module.take_pending(id);
         let builder = self.builders.extract_if(.., |queued| queued.0 == id).next();
         self.record(id.into()).is_queued = false;
         let result = self.compile_as_finalized(id);
+        self.aside_uses.clear();
         builder.into_iter().for_each(|(id, builder)| self.queue(id, builder));
         body.map_or(Ok(()), |body| self.module.define_function(id, body))?;
         result

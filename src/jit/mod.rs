@@ -80,6 +80,8 @@ pub struct Jit {
     floor: (usize, usize),
     /// The function whose builder is running, and so whose stub is on the stack.
     building: Option<FuncId>,
+    /// What a redefinition of that function names, while it is set aside and so is not in the module.
+    aside_uses: Vec<Symbol>,
     /// By symbol.
     records: Vec<Record>,
     replaced: Replaced,
@@ -133,6 +135,7 @@ impl Jit {
             builders: Vec::new(),
             floor: (0, 0),
             building: None,
+            aside_uses: Vec::new(),
             records: Vec::new(),
             replaced: Replaced::default(),
             home: None,

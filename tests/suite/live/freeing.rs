@@ -326,3 +326,22 @@ fn a_module_that_has_lost_a_symbol_can_be_interpreted() {
     // SAFETY: it reads only its own datum.
     assert_eq!(unsafe { springtail::interpret(jit.module(), id(&jit, "f"), &[]) }, Ok(vec![7.into()]));
 }
+
+#[test]
+fn a_builder_cannot_free_what_a_waiting_redefinition_of_its_function_names() {
+    let source = "fn guest @callee() -> i32 { ret 2 }\n open fn guest @f() -> i32 { ret 1 }";
+    let jit = shared(source, OptLevel::O0, &[]);
+    let mut locked = jit.lock().unwrap();
+    let f = super::build_last_lazily(&mut locked, |jit| {
+        assert!(free(jit, &["callee"]).unwrap_err().contains("@f"))
+    });
+    locked.finalize().unwrap();
+    let callee = id(&locked, "callee");
+    let mut b = locked.module_mut().build_function(f).unwrap();
+    b.tail_call(callee, &[]);
+    b.finish().unwrap();
+    drop(locked);
+    assert_eq!(call(&jit, "f"), 1);
+    jit.lock().unwrap().discard_pending();
+    free(&mut jit.lock().unwrap(), &["callee"]).unwrap();
+}
