@@ -23,9 +23,9 @@ use springtail::guest::{self, Ending};
 use springtail::{Error, Jit, OptLevel, Options};
 use springtail_ir::interp::Stop;
 use springtail_ir::{Block, FuncId, Function, Module, Op, Scalar, TrapCode, Type, WordSize, text};
+use springtail_oracle::faults::{self, Fault};
+pub use springtail_oracle::options;
 use springtail_testkit::tools::Platform;
-
-use crate::faults::{self, Fault};
 
 /// How a call ends.
 #[derive(Debug, PartialEq)]
@@ -52,14 +52,6 @@ struct File {
 #[track_caller]
 pub fn parse(source: &str, name: &str) -> Module {
     text::parse(source, name).unwrap_or_else(|errors| panic!("{name}:{}", errors[0]))
-}
-
-/// The options of one mode, with the compiler checking itself in a release build too.
-pub fn options(level: OptLevel, few_registers: bool) -> Options {
-    let mut options = Options::default();
-    (options.level, options.few_registers) = (level, few_registers);
-    (options.verify_passes, options.check_allocation) = (true, true);
-    options
 }
 
 #[track_caller]

@@ -89,7 +89,7 @@ fn a_big_frame_stops_at_the_guard_page() {
     let call = move || {
         // Under Wine, Rust's own handler has too little stack.
         #[cfg(windows)]
-        crate::faults::catch(|fault| {
+        springtail_oracle::faults::catch(|fault| {
             if fault.code == windows_sys::Win32::Foundation::EXCEPTION_STACK_OVERFLOW {
                 std::io::Write::write_all(&mut std::io::stderr(), b"it has overflowed its stack").unwrap();
             }

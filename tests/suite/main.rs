@@ -18,7 +18,6 @@ mod debugging;
 #[cfg(unix)]
 mod encodings;
 mod explicit_frames;
-mod faults;
 mod generated;
 mod guards;
 mod guest_programs;

@@ -4,10 +4,11 @@ use std::fs;
 
 use springtail::ir::Module;
 use springtail::{Arch, System, Target};
+use springtail_oracle::Family;
 use springtail_testkit::tools;
 use springtail_wasm::{Mode, translate};
 
-use super::{GUEST, HEAP, NATIVE, check, refusal, seeds};
+use super::{check, refusal, seeds};
 use crate::ir_files::{MODES, options};
 
 /// Microsoft's targets allocate as MinGW's do, but for arm64, which has no `guest` code.
@@ -20,8 +21,8 @@ fn ways(has_guests: bool) -> Vec<(Target, springtail::Options)> {
 #[test]
 #[ignore = "it takes minutes"]
 fn of_generated_programs() {
-    for (family, has_guests) in [(NATIVE, false), (GUEST, true), (HEAP, true)] {
-        check("allocation", family, seeds(1000), &ways(has_guests), refusal);
+    for family in Family::ALL {
+        check("allocation", family, seeds(1000), &ways(family != Family::Native), refusal);
     }
 }
 

@@ -1,20 +1,10 @@
 //! Generated programs whose objects are in the bundled heap.
 
-use super::guest::Harassment;
-use super::{HEAP, Way, check, miscompilation, seeds, with_deep_stack};
-
-/// Each level under both kinds of stress, and under neither. Only then do objects grow old between collections,
-/// and allocations take their fast path.
-fn ways() -> Vec<Way> {
-    let stressed =
-        [false, true, true, false].map(|is_on| Harassment { moves_stacks: is_on, collects_at_polls: is_on });
-    let ways = super::ways().into_iter().zip(stressed);
-    ways.map(|((name, target, options, _), harassment)| (name, target, options, harassment)).collect()
-}
+use springtail_oracle::Family;
 
 #[test]
 fn programs_with_the_bundled_heap_agree_with_the_interpreter() {
-    with_deep_stack(|| check("compiled", HEAP, seeds(10), &ways(), miscompilation));
+    super::check_compiled(Family::Heap, 10);
 }
 
 /// The test above would be worth little if a program could do without its roots.
@@ -22,14 +12,15 @@ fn programs_with_the_bundled_heap_agree_with_the_interpreter() {
 #[cfg(unix)]
 fn a_root_that_is_dropped_from_a_map_makes_a_program_fail() {
     use springtail::ir::WordSize;
+    use springtail_oracle::{apart, native, with_deep_stack};
     use springtail_testkit::programs::{Plan, reference};
 
     with_deep_stack(|| {
-        let (_, target, options, harassment) = ways()[2];
+        let way = Family::Heap.ways()[2];
         for seed in 2..4 {
             let module = Plan::heap_from_seed(seed).module();
             let expected = reference(&module, WordSize::HOST).unwrap().to_string();
-            let jit = super::native::compile(&module, &target, options).unwrap();
+            let jit = native::compile(&module, &way).unwrap();
             let main = jit.address(module.lookup("main").unwrap()).unwrap();
             // SAFETY: the JIT is this test's own, and runs only in children.
             let table = unsafe { writable_table(main) };
@@ -37,7 +28,7 @@ fn a_root_that_is_dropped_from_a_map_makes_a_program_fail() {
             let mut fails_without = |sets: &[usize]| {
                 table.copy_from_slice(&whole);
                 sets.iter().for_each(|&set| drop_first_ref(&mut table[set..]));
-                super::apart::run(&jit, harassment) != expected
+                apart::run(&jit, way.harassment) != expected
             };
             assert!(!fails_without(&[]), "seed {seed}");
             // Many safepoints are never reached, and many roots are immediates. So look for one that matters.

@@ -1,27 +1,20 @@
 //! Properties of generated programs. `docs/random-programs.md` tells how to run more of them.
 
 mod allocation;
-#[cfg_attr(unix, path = "fork.rs")]
-#[cfg_attr(windows, path = "thread.rs")]
-mod apart;
 mod coverage;
-mod guest;
 mod heap;
-pub mod native;
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::path::Path;
-use std::{env, fs, thread};
+use std::{env, fs};
 
-use guest::Harassment;
 use quickcheck::{Gen, QuickCheck};
 use springtail::{OptLevel, Options, Target};
 use springtail_ir::interp::Stop;
 use springtail_ir::{BinaryOp, Module, Op, WordSize, text};
+use springtail_oracle::{Failure, Family, Way, options, shrink, with_deep_stack};
 use springtail_testkit::programs::{Plan, Sandbox, reference};
-
-use crate::ir_files::options;
 
 /// The most failures that one run shrinks.
 const MOST_FAILURES: usize = 5;
@@ -34,41 +27,26 @@ pub fn seeds(usual: u64) -> Range<u64> {
     first..first + number("SPRINGTAIL_PROGRAMS").unwrap_or(usual)
 }
 
-/// A kind of program: its name, and how to draw one.
-type Family = (&'static str, fn(u64) -> Plan);
-
-const NATIVE: Family = ("native", Plan::from_seed);
-const GUEST: Family = ("guest", Plan::guest_from_seed);
-const HEAP: Family = ("heap", Plan::heap_from_seed);
-
-/// Checks a property of some programs, and shrinks those that fail into files. `fault` says what is wrong
-/// with a program in one of `ways`, starting with the kind of fault as a word, which shrinking keeps.
+/// Checks a property of some programs, and shrinks those that fail into files.
 fn check<W>(
     name: &str,
-    (family, draw): Family,
+    family: Family,
     seeds: Range<u64>,
     ways: &[W],
-    fault: impl Fn(&Module, &[W]) -> Option<(usize, String)>,
+    fault: impl Fn(&Module, &[W]) -> Option<Failure>,
 ) {
-    let kind = |fault: &str| fault.split(':').next().map(str::to_owned);
     let (mut failures, mut seen) = (Vec::new(), HashSet::new());
     for seed in seeds {
-        let plan = draw(seed);
-        let Some((way, mut cause)) = fault(&plan.module(), ways) else { continue };
-        eprintln!("SPRINGTAIL_SEED={seed} fails: {cause}");
+        let plan = family.draw(seed);
+        let Some(failure) = fault(&plan.module(), ways) else { continue };
+        eprintln!("SPRINGTAIL_SEED={seed} fails: {}", failure.cause);
         // One panic or refusal often stops many programs, with the same last line.
-        if !seen.insert(cause.lines().last().map(str::to_owned)) {
+        if !seen.insert(failure.cause.lines().last().map(str::to_owned)) {
             continue;
         }
-        let plan = plan.minimise(|plan| {
-            let found =
-                fault(&plan.module(), &ways[way..=way]).filter(|(_, found)| kind(found) == kind(&cause));
-            found.map(|(_, found)| cause = found).is_some()
-        });
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR"))
-            .join(format!("{name}-{family}-{}-{seed}.sir", env::consts::ARCH));
-        let comment: String = cause.lines().map(|line| format!("; {line}\n")).collect();
-        let source = format!("; From seed {seed}.\n{comment}\n{}", text::print(&plan.module()));
+        let source = format!("; From seed {seed}.\n{}", shrink(plan, failure, ways, &fault));
+        let file = format!("{name}-{}-{}-{seed}.sir", family.name(), env::consts::ARCH);
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(file);
         fs::write(&path, &source).unwrap();
         failures.push(format!("SPRINGTAIL_SEED={seed} shrinks to {}:\n{source}", path.display()));
         if failures.len() == MOST_FAILURES {
@@ -78,73 +56,32 @@ fn check<W>(
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-/// A way to compile for this process, and to run `guest` code.
-type Way = (&'static str, Target, Options, Harassment);
-
-fn ways() -> Vec<Way> {
-    let way = |name, target, level, few_registers, [moves_stacks, collects_at_polls]: [bool; 2]| {
-        let mut options = options(level, few_registers);
-        options.jit_capacity = Some(16 << 20);
-        (name, target, options, Harassment { moves_stacks, collects_at_polls })
-    };
-    vec![
-        way("-O0", Target::native(), OptLevel::O0, false, [false, false]),
-        way(
-            "-O0 with few registers, for the baseline processor",
-            Target::host(),
-            OptLevel::O0,
-            true,
-            [true, false],
-        ),
-        way("-O2 for the baseline processor", Target::host(), OptLevel::O2, false, [true, true]),
-        way("-O2 with few registers", Target::native(), OptLevel::O2, true, [false, true]),
-    ]
+/// A program that is too costly passes.
+fn miscompilation(module: &Module, ways: &[Way]) -> Option<Failure> {
+    springtail_oracle::miscompilation(module, ways).ok().flatten()
 }
 
-fn miscompilation(module: &Module, ways: &[Way]) -> Option<(usize, String)> {
-    let expected = match reference(module, WordSize::HOST) {
-        Ok(outcome) => outcome.to_string(),
-        Err(Stop::Exhausted(_)) => return None,
-        Err(stop) => return Some((0, format!("Invalid: {stop}"))),
-    };
-    ways.iter().enumerate().find_map(|(index, &(name, target, options, harassment))| {
-        let actual = native::outcome(module, &target, options, harassment);
-        let kind = actual.split_once(':').map_or("Differs", |(kind, _)| kind);
-        (actual != expected).then(|| {
-            (
-                index,
-                format!("{kind}: at {name}, {harassment:?}\ninterpreted: {expected}\ncompiled:    {actual}"),
-            )
-        })
-    })
-}
-
-/// Generated frames can be large, and a forked child keeps the stack of the thread that made it.
-fn with_deep_stack(test: impl FnOnce() + Send + 'static) {
-    let outcome = thread::Builder::new().stack_size(32 << 20).spawn(test).unwrap().join();
-    outcome.unwrap_or_else(|payload| std::panic::resume_unwind(payload));
+fn check_compiled(family: Family, usual_count: u64) {
+    with_deep_stack(|| check("compiled", family, seeds(usual_count), &family.ways(), miscompilation));
 }
 
 #[test]
 fn compiled_code_agrees_with_the_interpreter() {
-    with_deep_stack(|| match env::var("SPRINGTAIL_REPLAY") {
-        Ok(path) => {
-            let module = text::parse(&fs::read_to_string(&path).unwrap(), &path).unwrap();
-            if let Some((_, cause)) = miscompilation(&module, &ways()) {
-                panic!("{cause}");
-            }
-        }
-        Err(_) => check("compiled", NATIVE, seeds(60), &ways(), miscompilation),
-    });
+    let Ok(path) = env::var("SPRINGTAIL_REPLAY") else { return check_compiled(Family::Native, 60) };
+    let module = text::parse(&fs::read_to_string(&path).unwrap(), &path).unwrap();
+    let family = if module.policy().is_some() { Family::Heap } else { Family::Guest };
+    if let Some(failure) = with_deep_stack(|| miscompilation(&module, &family.ways())) {
+        panic!("{}", failure.cause);
+    }
 }
 
 #[test]
 fn compiled_guest_code_agrees_with_the_interpreter() {
-    with_deep_stack(|| check("compiled", GUEST, seeds(30), &ways(), miscompilation));
+    check_compiled(Family::Guest, 30);
 }
 
 /// The first way in which the compiler does not accept a program.
-fn refusal(module: &Module, ways: &[(Target, Options)]) -> Option<(usize, String)> {
+fn refusal(module: &Module, ways: &[(Target, Options)]) -> Option<Failure> {
     ways.iter().enumerate().find_map(|(index, &(target, options))| {
         let way = format!(
             "for {target} at {:?}{}",
@@ -152,10 +89,11 @@ fn refusal(module: &Module, ways: &[(Target, Options)]) -> Option<(usize, String
             if options.few_registers { " with few registers" } else { "" }
         );
         let write = std::panic::AssertUnwindSafe(|| springtail::write_object(module, &target, options));
-        match std::panic::catch_unwind(write) {
-            Ok(result) => result.err().map(|error| (index, format!("Refused: {way}, {error}"))),
-            Err(_) => Some((index, format!("Panicked: {way}"))),
-        }
+        let cause = match std::panic::catch_unwind(write) {
+            Ok(result) => format!("Refused: {way}, {}", result.err()?),
+            Err(_) => format!("Panicked: {way}"),
+        };
+        Some(Failure { way: index, cause })
     })
 }
 
@@ -164,9 +102,11 @@ fn refusal(module: &Module, ways: &[(Target, Options)]) -> Option<(usize, String
 fn every_target_compiles_every_program() {
     let targets = Target::all().into_iter().filter(|target| target.arch() != Target::host().arch());
     let mut ways: Vec<_> = targets.map(|target| (target, options(OptLevel::O0, false))).collect();
-    check("cross", NATIVE, seeds(8), &ways, refusal);
+    check("cross", Family::Native, seeds(8), &ways, refusal);
     ways.retain(|(target, _)| !(target.arch() == springtail::Arch::Arm64 && target.system().is_windows()));
-    [GUEST, HEAP].into_iter().for_each(|family| check("cross", family, seeds(4), &ways, refusal));
+    [Family::Guest, Family::Heap]
+        .into_iter()
+        .for_each(|family| check("cross", family, seeds(4), &ways, refusal));
 }
 
 #[test]
@@ -183,9 +123,9 @@ fn text_round_trips() {
             }
             Ok(_) => return None,
         };
-        Some((0, fault))
+        Some(Failure { way: 0, cause: fault })
     };
-    [NATIVE, GUEST, HEAP].into_iter().for_each(|family| check("text", family, seeds(12), &[()], fault));
+    Family::ALL.into_iter().for_each(|family| check("text", family, seeds(12), &[()], fault));
 }
 
 /// This tests the generator: the other properties mean nothing without it.

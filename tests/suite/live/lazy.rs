@@ -14,7 +14,7 @@ use crate::platform::address;
 
 /// Leaves nothing in the registers that a callee may change.
 fn spoil(_: &mut Jit) {
-    crate::generated::native::spoil_registers();
+    springtail_oracle::native::spoil_registers();
 }
 
 /// `@f` stores each of its arguments in the array that is its first, and gives the last few back if it can.

@@ -10,10 +10,10 @@ use windows_sys::Win32::System::Threading::{
     CreateThread, INFINITE, STACK_SIZE_PARAM_IS_A_RESERVATION, TerminateThread, WaitForSingleObject,
 };
 
-use super::guest::Harassment;
-use super::native::{Child, REPORT_SIZE, child};
 use crate::faults;
-pub use crate::faults::abandon_thread as leave;
+pub(crate) use crate::faults::abandon_thread as leave;
+use crate::guest::Harassment;
+use crate::native::{Child, REPORT_SIZE, child};
 
 const STACK_SIZE: usize = 32 << 20;
 const MILLISECONDS: u32 = 30_000;

@@ -7,7 +7,9 @@ use std::cell::Cell;
 pub struct Fault {
     /// The number of the signal or the exception.
     pub code: i32,
+    /// Whether it is the kind that a `trap` raises.
     pub is_illegal_instruction: bool,
+    /// The address of the instruction.
     pub pc: usize,
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use springtail::guest::{Config, Current, Outcome, Process, Remote, Scheduler, Scope, Thread};
-use springtail::ir::Module;
+use springtail_ir::Module;
 use springtail_testkit::programs::{End, World};
 
-use super::native::{child, spoil_registers};
+use crate::native::{child, spoil_registers};
 
 /// What the runtime does to a program besides running it. None of it may change the outcome.
 #[derive(Clone, Copy, Debug)]

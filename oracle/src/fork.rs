@@ -5,8 +5,8 @@ use std::{mem, ptr, slice};
 
 use springtail::{Jit, stack};
 
-use super::guest::Harassment;
-use super::native::{Child, REPORT_SIZE, child};
+use crate::guest::Harassment;
+use crate::native::{Child, REPORT_SIZE, child};
 
 const SECONDS_OF_CPU: libc::rlim_t = 2;
 const SIGNALS: [c_int; 7] =
@@ -73,7 +73,7 @@ extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t) {
     child().fault(signal, signal == libc::SIGILL, unsafe { info.si_addr() } as usize)
 }
 
-pub fn leave() -> ! {
+pub(crate) fn leave() -> ! {
     // SAFETY: it only ends the child, and runs none of the parent's exit handlers.
     unsafe { libc::_exit(0) }
 }

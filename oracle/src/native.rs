@@ -8,17 +8,17 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::{panic, ptr, slice};
 
-use springtail::ir::{CallConv, Error, Module, Scalar};
-use springtail::{Jit, Options, Target, stack};
+use springtail::{Jit, stack};
+use springtail_ir::{CallConv, Error, Module, Scalar};
 use springtail_testkit::programs::{End, IMPORTS, Import, Outcome, Roots, World, set_native_handler};
 
-use super::apart;
-use super::guest::{self, Harassment};
+use crate::guest::{self, Harassment};
+use crate::{Way, apart};
 
-pub const REPORT_SIZE: usize = 4096;
+pub(crate) const REPORT_SIZE: usize = 4096;
 
 /// The state of a child.
-pub struct Child<'a> {
+pub(crate) struct Child<'a> {
     jit: &'a Jit,
     harassment: Harassment,
     world: World,
@@ -30,23 +30,24 @@ thread_local! {
     static CHILD: Cell<*mut c_void> = const { Cell::new(ptr::null_mut()) };
 }
 
-pub fn child() -> &'static mut Child<'static> {
+pub(crate) fn child() -> &'static mut Child<'static> {
     // SAFETY: the child sets it before any generated code runs, has one thread, and never returns. A fault's
     // handler may interrupt another use, but ends the child.
     unsafe { &mut *CHILD.get().cast() }
 }
 
-pub fn compile(module: &Module, target: &Target, options: Options) -> Result<Jit, springtail::Error> {
+/// Compiles a program, with the imports that generated ones have.
+pub fn compile(module: &Module, way: &Way) -> Result<Jit, springtail::Error> {
     set_native_handler(call_import);
-    let mut jit = Jit::for_target(module.clone(), target, options)?;
+    let mut jit = Jit::for_target(module.clone(), &way.target, way.options)?;
     IMPORTS.iter().for_each(|import| jit.define_symbol(import.name, (import.address)()));
     jit.finalize().map(|()| jit)
 }
 
 /// The text of the program's [`Outcome`], or of whatever went wrong instead.
-pub fn outcome(module: &Module, target: &Target, options: Options, harassment: Harassment) -> String {
-    match panic::catch_unwind(panic::AssertUnwindSafe(|| compile(module, target, options))) {
-        Ok(Ok(jit)) => apart::run(&jit, harassment),
+pub fn outcome(module: &Module, way: &Way) -> String {
+    match panic::catch_unwind(panic::AssertUnwindSafe(|| compile(module, way))) {
+        Ok(Ok(jit)) => apart::run(&jit, way.harassment),
         Ok(Err(error)) => format!("Refused: {error}"),
         Err(payload) => {
             let text = payload.downcast_ref::<String>().map(String::as_str);

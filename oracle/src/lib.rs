@@ -1,0 +1,15 @@
+//! Runs programs as compiled code and in the interpreter, and compares the two. The tests, the fuzz targets and the
+//! `campaign` program share it.
+
+#[cfg_attr(unix, path = "fork.rs")]
+#[cfg_attr(windows, path = "thread.rs")]
+pub mod apart;
+mod compare;
+pub mod faults;
+mod guest;
+pub mod native;
+mod ways;
+
+pub use compare::{Failure, miscompilation, shrink, with_deep_stack};
+pub use guest::Harassment;
+pub use ways::{Family, Way, options};
