@@ -22,6 +22,8 @@ pub struct Plan {
     pub(super) may_end_early: bool,
     /// The checksum takes only the values whose ids have these lowest bits. Shrinking adds to them.
     pub(super) focus: Vec<bool>,
+    /// Whether it only computes and calls: it has no import, pointer, slot or `ref`.
+    pub(super) is_plain: bool,
     /// Present if `@main` is a `guest` function.
     pub(super) guest: Option<GuestPlan>,
 }
@@ -168,6 +170,15 @@ pub(super) enum Action {
     Graph,
 }
 
+impl Action {
+    /// Whether a plain program may do this.
+    pub fn is_plain(self) -> bool {
+        use Action::*;
+        matches!(self, Unary | Binary | Divide | Overflow | Compare | Convert | Select | Idiom)
+            || matches!(self, Call | CallTo(_) | Diamond | Pressure | Observe | Get | Set)
+    }
+}
+
 /// Each action with its usual weight.
 const ACTIONS: &[(Action, usize)] = &[
     (Action::Unary, 5),
@@ -242,8 +253,42 @@ impl Plan {
         Plan::draw(seed, true, true)
     }
 
+    /// A plan that only computes with numbers, branches and calls. Much of it can be changed at random, and it
+    /// still has one meaning.
+    pub fn plain_from_seed(seed: u64) -> Plan {
+        let mut drawing = Drawing::new(Random(seed), false);
+        drawing.kinds.retain(|kind| matches!(kind, Kind::Number(_)));
+        drawing.actions.retain(|action| action.is_plain());
+        let mut plan = Plan::draw_with(drawing, seed, false);
+        plan.functions.iter_mut().for_each(|function| function.slots.clear());
+        Plan { is_plain: true, ..plan }
+    }
+
+    /// Makes the small change that `choice` stands for: one more step, another seed for a step, or a simplification.
+    pub fn change(&mut self, choice: u32) {
+        let mut drawing = Drawing::new(Random(choice.into()), self.guest.is_some());
+        let random = &mut drawing.random;
+        let function = random.below(self.functions.len());
+        let blocks = &mut self.functions[function].blocks;
+        let block = random.below(blocks.len());
+        let steps = &mut blocks[block].steps;
+        let at = random.below(steps.len() + 1);
+        match (random.below(4), steps.get_mut(at)) {
+            (0, Some(step)) => step.seed = random.bits(),
+            (1, _) => *self = self.simpler(random.below(64)).unwrap_or_else(|| self.clone()),
+            _ => {
+                let action = random.pick(&drawing.actions);
+                steps.insert(at, Step { seed: random.bits(), action, is_mixed: true });
+            }
+        }
+    }
+
     fn draw(seed: u64, has_guests: bool, has_bundled_heap: bool) -> Plan {
-        let mut drawing = Drawing::new(Random(seed), has_guests);
+        Plan::draw_with(Drawing::new(Random(seed), has_guests), seed, has_bundled_heap)
+    }
+
+    fn draw_with(mut drawing: Drawing, seed: u64, has_bundled_heap: bool) -> Plan {
+        let has_guests = drawing.has_guests;
         if has_bundled_heap {
             let share = drawing.actions.len().div_ceil(drawing.random.pick(&[12, 12, 30]));
             let actions = [Action::Graph, Action::Graph, Action::Graph, Action::Reference, Action::Collect];
@@ -294,7 +339,8 @@ impl Plan {
             pinned_words: drawing.random.pick(&[0, 0, 1, 2, 3, 4]),
             has_bundled_heap,
         });
-        Plan { seed, functions, result_lists, types: drawing.types, may_end_early, focus: Vec::new(), guest }
+        let (types, focus) = (drawing.types, Vec::new());
+        Plan { seed, functions, result_lists, types, may_end_early, focus, is_plain: false, guest }
     }
 }
 

@@ -10,8 +10,8 @@ use springtail::ir::{
 use springtail::{Error, Jit, Target};
 
 use super::{address, call, finalized, parse};
-use crate::faults;
 use crate::level::default_options;
+use springtail_oracle::faults;
 
 type Unary = unsafe extern "C" fn(i32) -> i32;
 

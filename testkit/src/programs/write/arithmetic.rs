@@ -139,7 +139,7 @@ impl Writer<'_> {
     /// A number to test, often straight from memory.
     fn tested(&mut self, types: TypeSet) -> Value {
         let ty = self.some_type(types);
-        self.apart(|w| if w.random.chance(30) { w.loaded(ty) } else { w.number(ty) })
+        self.apart(|w| if w.random.chance(30) && !w.plan.is_plain { w.loaded(ty) } else { w.number(ty) })
     }
 
     fn plain_condition(&mut self) -> Value {

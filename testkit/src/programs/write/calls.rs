@@ -93,6 +93,7 @@ impl Writer<'_> {
     fn indirection(&mut self, callee: FuncId) -> Option<(SigId, Value)> {
         self.apart(|w| {
             let address = match w.random.below(12) {
+                _ if w.plan.is_plain => return None,
                 0 => w.b.address(callee),
                 1 | 2 => {
                     let name = format!("to_{}", w.b.module().name(callee));

@@ -173,6 +173,7 @@ impl Writer<'_> {
         self.cost += self.rounds;
         let (is_guest, may_ask) = (self.is_guest(), self.plan.guest.is_some() && !self.function.nogc);
         match action {
+            _ if self.plan.is_plain && !action.is_plain() => self.binary(),
             Action::Try if is_guest => self.try_some(),
             Action::Throw if is_guest => self.throw_sometimes(),
             Action::Poll if is_guest => self.b.poll(),

@@ -167,7 +167,9 @@ impl Writer<'_> {
         }
         let held = self.scope[first..].to_vec();
         self.interfere();
-        self.store();
+        if !self.plan.is_plain {
+            self.store();
+        }
         held.into_iter().rev().for_each(|known| self.observe(known));
     }
 
