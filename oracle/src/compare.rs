@@ -18,8 +18,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    fn kind(&self) -> Option<&str> {
-        self.cause.split(':').next()
+    pub(crate) fn kind(&self) -> &str {
+        self.cause.split_once(':').map_or("", |(kind, _)| kind)
     }
 }
 

@@ -6,6 +6,7 @@
 pub mod apart;
 mod compare;
 pub mod faults;
+pub mod fuzz;
 mod guest;
 pub mod native;
 mod ways;

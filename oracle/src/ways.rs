@@ -55,6 +55,12 @@ impl Family {
         }
     }
 
+    /// A way at each level. Four choices in a row give the four pairs.
+    pub fn pair_of_ways(self, choice: usize) -> [Way; 2] {
+        let ways = self.ways();
+        [ways[choice & 1], ways[2 + (choice >> 1 & 1)]]
+    }
+
     /// Two ways at `-O0`, and then two at `-O2`.
     ///
     /// The bundled heap has both kinds of stress or neither. Only with neither do objects grow old between

@@ -43,12 +43,12 @@ struct Tally {
 
 /// Compares `count` programs, each once at each level. Seeds take turns at the four pairs of ways.
 fn run(family: Family, first: u64, count: u64) -> Tally {
-    let (all, mut tally) = (family.ways(), Tally::default());
+    let mut tally = Tally::default();
     for seed in first.. {
         if tally.agreed + tally.failed == count || tally.failed == MOST_FAILURES {
             break;
         }
-        let (plan, ways) = (family.draw(seed), [all[seed as usize & 1], all[2 + (seed as usize >> 1 & 1)]]);
+        let (plan, ways) = (family.draw(seed), family.pair_of_ways(seed as usize));
         match miscompilation(&plan.module(), &ways) {
             Err(_) => tally.skipped += 1,
             Ok(None) => tally.agreed += 1,

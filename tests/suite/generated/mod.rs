@@ -2,6 +2,7 @@
 
 mod allocation;
 mod coverage;
+mod fuzz;
 mod heap;
 
 use std::collections::HashSet;
