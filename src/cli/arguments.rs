@@ -192,7 +192,7 @@ impl Linking {
 
 #[derive(Args)]
 pub struct Compiling {
-    /// The level; both make the same code [default: 0 to run code, else 2]
+    /// 0 compiles fastest, and 2 makes the fastest code [default: 0 to run code, else 2]
     #[arg(short = 'O', overrides_with = "level")]
     level: Option<Level>,
     /// Compile on N threads, or on one for each processor if N is 0

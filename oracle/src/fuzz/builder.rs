@@ -1,9 +1,9 @@
 //! Calls the builder as a fuzzer's bytes say: mostly as it should be called, and now and then with anything at all.
 
 use springtail_ir::{
-    AccessFlags, Address, AtomicOp, BinaryOp, Block, CallConv, Condition, ContextWord, ConvertOp, Data, DataId,
-    FuncId, FunctionBuilder, Linkage, Module, Narrow, Offset, OverflowOp, Scale, SigId, Signature, Slot,
-    SlotData, SourcePos, Symbol, TrapCode, Type, TypeSet, UnaryOp, Value, Variable,
+    AccessFlags, Address, AtomicOp, BinaryOp, Block, CallConv, Condition, ContextWord, ConvertOp, Data,
+    DataId, FuncId, FunctionBuilder, Linkage, Module, Narrow, Offset, OverflowOp, Scale, SigId, Signature,
+    Slot, SlotData, SourcePos, Symbol, TrapCode, Type, TypeSet, UnaryOp, Value, Variable,
 };
 use springtail_testkit::random::Random;
 
@@ -279,7 +279,9 @@ impl Caller<'_, '_> {
             (None, false) => self.b.call(callee, &args),
             (Some((signature, address)), false) => self.b.call_indirect(signature, address, &args),
             (None, true) => return self.b.tail_call(callee, &args),
-            (Some((signature, address)), true) => return self.b.tail_call_indirect(signature, address, &args),
+            (Some((signature, address)), true) => {
+                return self.b.tail_call_indirect(signature, address, &args);
+            }
         };
         results.iter().for_each(|result| self.define(result));
     }
@@ -315,7 +317,8 @@ impl Caller<'_, '_> {
             }
             5 => {
                 let (layout, payload) = (self.b.word(1), self.offset());
-                let payload = if self.input.once_in(4) { y } else { self.b.size(payload + Offset::words(2)) };
+                let payload =
+                    if self.input.once_in(4) { y } else { self.b.size(Offset { words: 2, ..payload }) };
                 self.b.alloc(context, layout, payload, &[object, x])
             }
             6 => {
@@ -399,13 +402,14 @@ impl Caller<'_, '_> {
             }
             15 | 16 => {
                 let ((operand, _), default) = (self.pair(TypeSet::INT), self.edge());
-                let (first, step) = (i64::from(self.number()), self.input.pick(&[1, 1, 3, 1 << 20, 1 << 40, 0]));
+                let (first, step) =
+                    (i64::from(self.number()), self.input.pick(&[1, 1, 3, 1 << 20, 1 << 40, 0]));
                 let edges: Vec<_> = (0..self.input.below(8)).map(|_| self.edge()).collect();
                 let cases = (0..).zip(&edges).map(|(at, edge)| (first + at * step, (edge.0, &edge.1[..])));
                 self.b.switch(operand, (default.0, &default.1), cases);
             }
             17 => self.call(true),
-            18 => self.b.trap(TrapCode::User(self.number() as u16)),
+            18 => self.b.trap(TrapCode::User(self.input.bits(2) as u16)),
             19 if self.signature.conv == CallConv::Guest => {
                 let (code, value) = (self.value(Type::Word), self.value(Type::Ref));
                 if self.input.once_in(2) { self.b.rethrow(code, value) } else { self.b.throw(code, value) }

@@ -87,7 +87,9 @@ fn determinate_functions(module: &Module) -> Vec<FuncId> {
     loop {
         let ids: Vec<_> = functions.iter().map(|&(id, _)| id).collect();
         let leaves = |inst: &Inst| match inst.op {
-            Op::Call(callee, _) | Op::TailCall(callee, _) => !callee.function().is_some_and(|id| ids.contains(&id)),
+            Op::Call(callee, _) | Op::TailCall(callee, _) => {
+                !callee.function().is_some_and(|id| ids.contains(&id))
+            }
             _ => false,
         };
         functions.retain(|(_, body)| !body.insts().iter().any(leaves));
@@ -135,13 +137,17 @@ impl Judge<'_> {
                 Op::Convert(ConvertOp::Bitcast) => is_exact(inst.args[0]),
                 Op::Binary(BinaryOp::Copysign) => is_exact(inst.args[1]),
                 Op::Guard(flag, _) => self.plain_data(flag).is_some(),
-                Op::Const(_) | Op::Size(_) | Op::SymbolAddress(_) | Op::Param | Op::Result | Op::Fence => true,
+                Op::Const(_) | Op::Size(_) | Op::SymbolAddress(_) | Op::Param | Op::Result | Op::Fence => {
+                    true
+                }
                 Op::Unary(_) | Op::Binary(_) | Op::Overflow(_) | Op::Compare(_) | Op::Convert(_) => true,
                 Op::Select | Op::Call(..) | Op::TailCall(..) | Op::Return(_) | Op::Trap(_) => true,
                 Op::Jump(_) | Op::Branch(_) | Op::Switch(..) => true,
                 _ => false,
             };
-            is_known && inst.ty.iter().all(is_number) && operands.all(|&value| symbol_in(body, value).is_none())
+            is_known
+                && inst.ty.iter().all(is_number)
+                && operands.all(|&value| symbol_in(body, value).is_none())
         };
         is_plain && body.insts().iter().all(accepts)
     }
@@ -165,7 +171,7 @@ impl Judge<'_> {
         let may_store = data.writable && !self.assumed_constant.contains(&symbol);
         inst.args[1] == Value::NONE
             && access.alias == 0
-            && u64::try_from(access.offset.in_bytes(WordSize::HOST)).is_ok_and(fits)
+            && u64::try_from(access.offset.resolve(WordSize::HOST)).is_ok_and(fits)
             && (may_store || matches!(inst.op, Op::Load(_)))
     }
 }

@@ -48,9 +48,9 @@ pub fn verifier(bytes: &[u8]) -> Reach {
 pub fn builder(bytes: &[u8]) -> Reach {
     let mut input = Input::new(bytes);
     let choice = input.below(256);
-    builder::build(&mut input).filter(|module| module.verify().is_ok()).map_or(Reach::Refused, |module| {
-        accepted(&module, choice)
-    })
+    builder::build(&mut input)
+        .filter(|module| module.verify().is_ok())
+        .map_or(Reach::Refused, |module| accepted(&module, choice))
 }
 
 /// The bytes choose a generated program, and changes to its plan.
