@@ -45,6 +45,8 @@ impl Script {
             let invoke =
                 format!("(invoke \"{}\"{})", if name == STATE { name } else { &escaped }, list(&args));
             assertions.push(match function.call(&mut store, &args, &mut results) {
+                // A script cannot name a function.
+                Ok(()) if results.iter().any(is_function) => invoke + "\n",
                 Ok(()) => format!("(assert_return {invoke}{})\n", list(&results)),
                 Err(error) => match error.as_trap_code().map(reason) {
                     Some(Some(reason)) => format!("(assert_trap {invoke} {reason:?})\n"),
@@ -83,6 +85,10 @@ fn reason(trap: TrapCode) -> Option<&'static str> {
     })
 }
 
+fn is_function(value: &Val) -> bool {
+    matches!(value, Val::FuncRef(function) if !function.is_null())
+}
+
 fn argument(ty: ValType, random: &mut Rng) -> Val {
     let number = random.i64(..) >> random.u32(..64);
     match ty {
@@ -109,7 +115,6 @@ fn list(values: &[Val]) -> String {
         }
         Val::F32(number) => format!(" (f32.const {:e})", number.to_float()),
         Val::F64(number) => format!(" (f64.const {:e})", number.to_float()),
-        Val::FuncRef(function) if !function.is_null() => " (ref.func)".into(),
         Val::FuncRef(_) => " (ref.null func)".into(),
         _ => " (ref.null extern)".into(),
     };

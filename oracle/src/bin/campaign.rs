@@ -1,4 +1,4 @@
-//! Compares many generated programs with the interpreter. See `docs/random-programs.md`.
+//! Compares many generated programs with the interpreter. See `docs/fuzzing.md`.
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -41,11 +41,11 @@ struct Tally {
     skipped: u64,
 }
 
-/// Compares `count` programs, each once at each level. Seeds take turns at the four pairs of ways.
+/// Compares the programs of `count` seeds, each once at each level. Seeds take turns at the four pairs of ways.
 fn run(family: Family, first: u64, count: u64) -> Tally {
     let mut tally = Tally::default();
-    for seed in first.. {
-        if tally.agreed + tally.failed == count || tally.failed == MOST_FAILURES {
+    for seed in first..first.saturating_add(count) {
+        if tally.failed == MOST_FAILURES {
             break;
         }
         let (plan, ways) = (family.draw(seed), family.pair_of_ways(seed as usize));
