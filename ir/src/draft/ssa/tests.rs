@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use crate::draft::Draft;
 use crate::text::tests::random;
-use crate::text::tests::scale::BUILT;
-use crate::{Block, Function, Inst, List, Op, Type, Value};
+use crate::text::tests::scale::{BUILT, unfinished};
+use crate::{Block, Function, Inst, List, Module, Op, Type, Value};
 
 const VARIABLES: usize = 3;
 
@@ -109,8 +109,10 @@ fn every_read_gives_the_last_value_set_with_leaps_and_without() {
 fn walks_grow_no_faster_than_the_function() {
     for (name, build) in BUILT {
         let [small, large] = [1000, 4000].map(|size| {
-            let module = crate::text::tests::scale::built(build, size);
-            module.spare_draft.unwrap().ssa.leaps.steps
+            let mut module = Module::new();
+            let mut b = unfinished(&mut module, build, size).unwrap();
+            b.draft.finish().unwrap();
+            b.draft.ssa.leaps.steps
         });
         assert!(large <= 5 * small, "{name}: {small} steps, and then {large}");
     }

@@ -156,6 +156,14 @@ pub(crate) const BUILT: [(&str, Build); 6] = [
 
 fn try_built(build: Build, size: usize) -> Result<Module, crate::Error> {
     let mut module = Module::new();
+    unfinished(&mut module, build, size)?.finish().map(|()| module)
+}
+
+pub(crate) fn unfinished(
+    module: &mut Module,
+    build: Build,
+    size: usize,
+) -> Result<FunctionBuilder<'_>, crate::Error> {
     let id = module.declare_function(
         "f",
         Linkage::Local,
@@ -167,10 +175,10 @@ fn try_built(build: Build, size: usize) -> Result<Module, crate::Error> {
     b.ret(&[result]);
     b.switch_to(trap);
     b.trap(crate::TrapCode::Unreachable);
-    b.finish().map(|()| module)
+    Ok(b)
 }
 
-pub(crate) fn built(build: Build, size: usize) -> Module {
+fn built(build: Build, size: usize) -> Module {
     try_built(build, size).unwrap()
 }
 
