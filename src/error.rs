@@ -6,12 +6,30 @@ use crate::{guest, ir};
 pub type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why something could not be compiled, linked or looked up.
+///
+/// ```
+/// use springtail::{Error, Jit, Options, ir};
+///
+/// let source = "import fn c @nowhere()\n fn c @f() {\n call @nowhere()\n ret\n }";
+/// let mut jit = Jit::new(ir::text::parse(source, "f.sir")?, Options::default())?;
+/// assert!(matches!(jit.finalize(), Err(Error::UnresolvedImport { name, .. }) if name == "nowhere"));
+///
+/// // The definition still waits.
+/// extern "C" fn nowhere() {}
+/// jit.define_symbol("nowhere", nowhere as *const u8);
+/// jit.finalize()?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The module is not valid, or passes a limit.
     #[error(transparent)]
     Ir(#[from] ir::Error),
+
+    /// Some text is not a valid module.
+    #[error(transparent)]
+    Text(#[from] ir::text::Diagnostics),
 
     /// A target or a processor feature is not supported.
     #[error("{0}")]

@@ -85,14 +85,16 @@ pub mod ir {
     /// ```
     /// use springtail::ir::text;
     ///
-    /// let module = text::parse("fn c @twice(%x: i32) -> i32 {\n %y = add %x, %x\n ret %y\n}", "twice.sir");
-    /// assert!(text::print(&module.unwrap()).contains("%y = add %x, %x"));
+    /// let module = text::parse("fn c @twice(%x: i32) -> i32 {\n %y = add %x, %x\n ret %y\n}", "twice.sir")?;
+    /// assert!(text::print(&module).contains("%y = add %x, %x"));
     ///
     /// let errors = text::parse("fn c @f(%count: i32) -> i32 { ret %cuont }", "f.sir").unwrap_err();
-    /// assert_eq!(errors[0].to_string(), "1:35: unknown value `%cuont`; did you mean `%count`?");
+    /// assert_eq!((errors[0].line, errors[0].column), (1, 35));
+    /// assert_eq!(errors.to_string(), "f.sir:1:35: unknown value `%cuont`; did you mean `%count`?");
+    /// # Ok::<(), springtail::Error>(())
     /// ```
     pub mod text {
-        pub use springtail_ir::text::{Diagnostic, MAX_SOURCE_BYTES, dot, parse, print};
+        pub use springtail_ir::text::{Diagnostic, Diagnostics, MAX_SOURCE_BYTES, dot, parse, print};
     }
 }
 
@@ -160,3 +162,7 @@ pub mod stack {
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tutorial.md")]
 struct Tutorial;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

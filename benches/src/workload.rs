@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fmt, fs};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use springtail::Target;
 use springtail::ir::{Module, text};
@@ -119,5 +119,5 @@ impl Workload {
 }
 
 pub fn parse(source: &str, name: &str) -> Result<Module> {
-    text::parse(source, name).map_err(|faults| anyhow!("in {name}: {faults:?}"))
+    Ok(text::parse(source, name)?)
 }

@@ -3,7 +3,7 @@
 use springtail::Error as Fault;
 use springtail::InterpretError as Stop;
 use springtail::guest::Outcome;
-use springtail::ir::text::Diagnostic;
+use springtail::ir::text::Diagnostics;
 use springtail::ir::{self, Module};
 use springtail::stack::Position;
 use springtail_guest::error::{
@@ -41,9 +41,8 @@ pub fn plain(error: impl Into<Fault>) -> Box<Error> {
     of(error.into(), &Module::new())
 }
 
-pub fn of_text(diagnostics: &[Diagnostic], file: &str) -> Box<Error> {
-    let lines: Vec<_> = diagnostics.iter().map(|diagnostic| format!("{file}:{diagnostic}")).collect();
-    diagnostics.iter().fold(Error::new(ERROR_IR, lines.join("\n")), |error, diagnostic| {
+pub fn of_text(diagnostics: &Diagnostics, file: &str) -> Box<Error> {
+    diagnostics.iter().fold(Error::new(ERROR_IR, diagnostics), |error, diagnostic| {
         error.at(None, Some(Position { file, line: diagnostic.line, column: diagnostic.column }))
     })
 }

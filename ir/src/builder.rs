@@ -4,67 +4,20 @@
 use crate::draft::Draft;
 use crate::public::{AtomicOp, BinaryOp, Condition, ConvertOp, OverflowOp, UnaryOp};
 use crate::{
-    Access, AccessFlags, Block, Callee, DataId, Error, FuncId, Inst, Module, Narrow, Offset, Op, Run, Scale,
-    SigId, Slot, SlotData, SourcePos, Symbol, TrapCode, Type, Value, Variable,
+    Address, Block, Callee, DataId, Error, FuncId, Function, Inst, Module, Offset, Op, Run, SigId, Slot,
+    SlotData, SourcePos, Symbol, TrapCode, Type, Value, Variable,
 };
 
 /// A draft is used again if its function had at most this many instructions.
 const MOST_KEPT: usize = 4000;
-
-/// Where a load or store goes: base + index × scale + offset, and the marks on the access.
-///
-/// A lone `word`, `ref` or `stackptr` converts to one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address {
-    pub(crate) base: Value,
-    pub(crate) index: Value,
-    pub(crate) access: Access,
-}
-
-impl Address {
-    /// The address in a `word`, `ref` or `stackptr`.
-    pub fn new(base: Value) -> Address {
-        Address { base, index: Value::NONE, access: Access::default() }
-    }
-
-    /// Sets the index, a `word`, and its scale.
-    pub fn index(self, index: Value, scale: Scale) -> Address {
-        Address { index, access: Access { scale, ..self.access }, ..self }
-    }
-
-    /// Sets the offset.
-    pub fn offset(self, offset: impl Into<Offset>) -> Address {
-        Address { access: Access { offset: offset.into(), ..self.access }, ..self }
-    }
-
-    /// Makes the access one to a narrow integer.
-    pub fn narrow(self, narrow: Narrow) -> Address {
-        Address { access: Access { narrow: Some(narrow), ..self.access }, ..self }
-    }
-
-    /// Adds marks.
-    pub fn flags(self, flags: AccessFlags) -> Address {
-        Address { access: Access { flags: self.access.flags | flags, ..self.access }, ..self }
-    }
-
-    /// Sets the alias class.
-    pub fn alias(self, alias: u8) -> Address {
-        Address { access: Access { alias, ..self.access }, ..self }
-    }
-}
-
-impl From<Value> for Address {
-    fn from(base: Value) -> Address {
-        Address::new(base)
-    }
-}
 
 /// Writes the body of one function. [`Module::build_function`] makes one.
 ///
 /// No method panics. A misuse is reported by [`finish`](FunctionBuilder::finish) or by the verifier.
 ///
 /// ```
-/// use springtail_ir::{CallConv, Linkage, Module, Signature, Type};
+/// # mod springtail { pub use springtail_ir as ir; }
+/// use springtail::ir::{CallConv, Linkage, Module, Signature, Type};
 ///
 /// let mut module = Module::new();
 /// let signature = Signature::new(CallConv::C, &[Type::I32], &[Type::I32]);
@@ -105,6 +58,12 @@ pub struct FunctionBuilder<'m> {
 }
 
 impl<'m> FunctionBuilder<'m> {
+    /// The most instructions and values in one function. It is also the most blocks, edges, slots, variables,
+    /// mentions of variables, and cases of one switch.
+    pub const MAX_ENTITIES: usize = Function::MAX_ENTITIES;
+    /// The most operands of a function's calls, returns and edges together, with those that variables become.
+    pub const MAX_OPERANDS: usize = Function::MAX_OPERANDS;
+
     pub(crate) fn new(module: &'m mut Module, id: FuncId) -> Self {
         let mut draft = module.spare_draft.take().unwrap_or_else(|| Box::new(Draft::for_front_end()));
         let signature = module.function_signature(id);

@@ -65,7 +65,8 @@ impl Signature {
     /// first parameter: the address to which the result goes.
     ///
     /// ```
-    /// use springtail_ir::{CType, CallConv, Signature, Type};
+    /// # mod springtail { pub use springtail_ir as ir; }
+    /// use springtail::ir::{CType, CallConv, Signature, Type};
     ///
     /// let div_t = CType::structure([CType::I32, CType::I32])?;
     /// let div = Signature::from_c(CallConv::C, &[CType::I32, CType::I32], Some(div_t));

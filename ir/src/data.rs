@@ -3,6 +3,19 @@
 use crate::{Declaration, Offset, Symbol, WordSize};
 
 /// The contents of a datum: items laid end to end, with no padding.
+///
+/// ```
+/// # mod springtail { pub use springtail_ir as ir; }
+/// use springtail::ir::{Data, DataItem, Linkage, Module, Offset, WordSize};
+///
+/// // A number, and a pointer to the datum itself.
+/// let mut module = Module::new();
+/// let ring = module.declare_data("ring", Linkage::Local)?;
+/// let data = Data::writable([DataItem::Word(7), DataItem::Address(ring.into(), Offset::ZERO)]);
+/// assert_eq!((data.size(WordSize::Bits32), data.size(WordSize::Bits64)), (8, 16));
+/// module.define_data(ring, data)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Data {

@@ -1,4 +1,4 @@
-//! Dense typed indices, and the flat containers that they index.
+//! Dense typed indices, and runs of them.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -22,25 +22,6 @@ macro_rules! entities {
                 self.0 as usize
             }
         }
-
-        impl Run<$name> {
-            /// The entity at `position` of the run.
-            #[inline]
-            pub fn get(self, position: usize) -> Option<$name> {
-                (position < self.len()).then(|| $name::new(self.start as usize + position))
-            }
-
-            /// The entities in order.
-            #[inline]
-            pub fn iter(self) -> impl DoubleEndedIterator<Item = $name> + ExactSizeIterator + Clone {
-                (self.start..self.end).map($name)
-            }
-
-            /// The entities as a vector.
-            pub fn to_vec(self) -> Vec<$name> {
-                self.iter().collect()
-            }
-        }
     )*};
 }
 
@@ -62,6 +43,41 @@ entities! {
     /// A source file that positions refer to.
     FileId;
 }
+
+macro_rules! runs {
+    ($($(#[$attribute:meta])* $name:ident),*) => {$(
+        $(#[$attribute])*
+        impl Run<$name> {
+            /// The entity at `position` of the run.
+            #[inline]
+            pub fn get(self, position: usize) -> Option<$name> {
+                (position < self.len()).then(|| $name::new(self.start as usize + position))
+            }
+
+            /// The entities in order.
+            #[inline]
+            pub fn iter(self) -> impl DoubleEndedIterator<Item = $name> + ExactSizeIterator + Clone {
+                (self.start..self.end).map($name)
+            }
+
+            /// The entities as a vector.
+            pub fn to_vec(self) -> Vec<$name> {
+                self.iter().collect()
+            }
+        }
+    )*};
+}
+
+runs!(
+    Value,
+    Symbol,
+    #[doc(hidden)]
+    Block,
+    #[doc(hidden)]
+    Edge,
+    #[doc(hidden)]
+    Slot
+);
 
 impl Value {
     /// Fills an operand place that is not used.
@@ -104,7 +120,7 @@ impl From<DataId> for Symbol {
     }
 }
 
-/// Entities with consecutive indices.
+/// Entities with consecutive indices, such as the results of a call or the parameters of a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Run<T> {
     start: u32,
@@ -114,10 +130,12 @@ pub struct Run<T> {
 
 impl<T> Run<T> {
     /// No entities.
+    #[doc(hidden)]
     pub const EMPTY: Self = Run { start: 0, end: 0, entity: PhantomData };
 
     /// The entities whose indices are in `range`.
     #[inline]
+    #[doc(hidden)]
     pub fn new(range: Range<usize>) -> Self {
         Run { start: range.start as u32, end: range.end.max(range.start) as u32, entity: PhantomData }
     }
@@ -144,64 +162,3 @@ impl<T> Run<T> {
 
 /// A list of operands, held in a function's pool. [`Function::list`](crate::Function::list) reads it.
 pub type List = Run<[Value; 0]>;
-
-/// Items grouped by a dense key, in two flat arrays that can be refilled without allocating.
-#[derive(Clone, Debug)]
-pub struct Groups<T> {
-    starts: Vec<u32>,
-    items: Vec<T>,
-}
-
-impl<T> Default for Groups<T> {
-    fn default() -> Self {
-        Groups { starts: Vec::new(), items: Vec::new() }
-    }
-}
-
-impl<T: Copy> Groups<T> {
-    /// Replaces the contents with `pairs` of a key below `keys` and an item. Each group keeps its order.
-    pub fn fill(&mut self, keys: usize, pairs: impl Iterator<Item = (usize, T)> + Clone) {
-        self.starts.clear();
-        self.starts.resize(keys + 2, 0);
-        let Some((_, filler)) = pairs.clone().next() else { return };
-        // Counts sit two places up, so that each cursor below ends at the start of the next group.
-        pairs.clone().for_each(|(key, _)| self.starts[key + 2] += 1);
-        let mut total = 0;
-        for start in &mut self.starts {
-            total += *start;
-            *start = total;
-        }
-        // Stale items need no clearing: those in use are all written below.
-        self.items.resize(self.items.len().max(total as usize), filler);
-        pairs.for_each(|(key, item)| {
-            let cursor = &mut self.starts[key + 1];
-            self.items[*cursor as usize] = item;
-            *cursor += 1;
-        });
-    }
-
-    /// Where the group of `key` lies among [`Groups::items`].
-    #[inline]
-    pub fn range(&self, key: usize) -> Range<usize> {
-        self.starts[key] as usize..self.starts[key + 1] as usize
-    }
-
-    /// The group of `key`.
-    #[inline]
-    pub fn get(&self, key: usize) -> &[T] {
-        &self.items[self.range(key)]
-    }
-
-    /// The group of `key`, to change.
-    #[inline]
-    pub fn get_mut(&mut self, key: usize) -> &mut [T] {
-        let range = self.range(key);
-        &mut self.items[range]
-    }
-
-    /// Every item, in the order of the keys.
-    #[inline]
-    pub fn items(&self) -> &[T] {
-        &self.items[..self.starts.last().map_or(0, |&total| total as usize)]
-    }
-}

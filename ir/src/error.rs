@@ -5,6 +5,26 @@ use std::fmt;
 use crate::{Block, SourcePos, Value};
 
 /// A fault in a module, with its place and cause.
+///
+/// ```
+/// # mod springtail { pub use springtail_ir as ir; }
+/// use springtail::ir::{CallConv, Linkage, Module, Signature, SourcePos, Type};
+///
+/// let mut module = Module::new();
+/// let file = module.file("mixed.ml");
+/// let signature = Signature::new(CallConv::C, &[Type::I32, Type::F64], &[Type::I32]);
+/// let mixed = module.declare_function("mixed", Linkage::Local, signature)?;
+/// let mut b = module.build_function(mixed)?;
+/// b.set_position(Some(SourcePos { file, line: 3, column: 7 }));
+/// let sum = b.add(b.param(0), b.param(1));
+/// b.ret(&[sum]);
+/// b.finish()?;
+///
+/// let error = module.verify().unwrap_err();
+/// assert_eq!(error.symbol(), Some("mixed"));
+/// assert_eq!(error.position().map(|position| position.line), Some(3));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<Details>);
 

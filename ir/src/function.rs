@@ -70,6 +70,26 @@ pub struct Case {
 }
 
 /// A piece of a function's frame.
+///
+/// ```
+/// # mod springtail { pub use springtail_ir as ir; }
+/// use springtail::ir::{Address, Offset, SlotData};
+/// # use springtail::ir::{CallConv, Linkage, Module, Signature, Type, text};
+/// # let mut module = Module::new();
+/// # let id = module.declare_function("f", Linkage::Local, Signature::new(CallConv::Tail, &[Type::Ref], &[]))?;
+/// # let mut b = module.build_function(id)?;
+/// # let object = b.param(0);
+///
+/// // Two words, of which the second is a root.
+/// let record = b.slot(SlotData::new(Offset::words(2)).refs([1]));
+/// let base = b.slot_address(record);
+/// b.store(Address::new(base).offset(Offset::words(1)), object);
+/// # b.ret(&[]);
+/// # b.finish()?;
+/// # module.verify()?;
+/// # assert!(text::print(&module).contains("refs 1"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SlotData {

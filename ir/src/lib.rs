@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod builder;
 mod c_signature;
 mod c_type;
@@ -18,6 +19,7 @@ pub mod draft;
 mod entity;
 mod error;
 mod function;
+mod groups;
 mod guard;
 mod guest_builder;
 mod inst;
@@ -29,28 +31,32 @@ mod polls;
 pub mod rewrite;
 mod scalar;
 mod service;
+mod signature;
 pub mod text;
+mod trap;
 mod types;
 mod unfinished;
 mod verify;
 
-pub use builder::{Address, FunctionBuilder};
+pub use access::{Access, AccessFlags, Address, Narrow, Scale};
+pub use builder::FunctionBuilder;
 pub use c_signature::CTypes;
 pub use c_type::{Aggregate, AggregateKind, CType, DataModel, Layout};
 pub use data::{Data, DataImage, DataItem, DataRelocation};
 pub use declaration::{Declaration, Linkage, SymbolKind};
-pub use entity::{
-    Block, DataId, Edge, FileId, FuncId, Groups, List, Run, SigId, Slot, Symbol, Value, Variable,
-};
+pub use entity::{Block, DataId, Edge, FileId, FuncId, List, Run, SigId, Slot, Symbol, Value, Variable};
 pub use error::Error;
 pub use function::{Case, EdgeData, Function, SlotData, SourcePos};
-pub use inst::{Access, AccessFlags, Callee, ContextWord, Inst, Narrow, Op, Scale};
+pub use groups::Groups;
+pub use inst::{Callee, ContextWord, Inst, Op};
 pub use module::Module;
-pub use ops::{AtomicOp, BinaryOp, Condition, ConvertOp, OverflowOp, TrapCode, UnaryOp};
+pub use ops::{AtomicOp, BinaryOp, Condition, ConvertOp, OverflowOp, UnaryOp};
 pub use policy::{HeapOp, Policy, Role};
 pub use polls::Polls;
 pub use scalar::Scalar;
-pub use types::{CallConv, Offset, Signature, Type, TypeSet, WordSize};
+pub use signature::{CallConv, Signature};
+pub use trap::TrapCode;
+pub use types::{Offset, Type, TypeSet, WordSize};
 pub use unfinished::Unfinished;
 pub use verify::{Verified, Verifier};
 

@@ -13,6 +13,28 @@ use crate::{
 ///
 /// The accessors that take an id expect one of this module's, and panic on any other. The methods that
 /// change the module check their ids and return an error.
+///
+/// ```
+/// # mod springtail { pub use springtail_ir as ir; }
+/// use springtail::ir::{CallConv, Data, DataItem, Linkage, Module, Signature, Type};
+///
+/// let mut module = Module::new();
+/// let puts = Signature::new(CallConv::C, &[Type::Word], &[Type::I32]);
+/// let puts = module.declare_function("puts", Linkage::Import, puts)?;
+/// let greeting = module.declare_data("greeting", Linkage::Local)?;
+/// module.define_data(greeting, Data::read_only([DataItem::Bytes(b"hello\0".into())]))?;
+///
+/// let greet = module.declare_function("greet", Linkage::Export, Signature::new(CallConv::C, &[], &[]))?;
+/// let mut b = module.build_function(greet)?;
+/// let text = b.address(greeting);
+/// b.call(puts, &[text]);
+/// b.ret(&[]);
+/// b.finish()?;
+///
+/// module.verify()?;
+/// assert_eq!(module.lookup_function("greet"), Some(greet));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Module {
     declarations: Vec<Declaration>,

@@ -107,6 +107,33 @@ impl Role {
 }
 
 /// How a collector allocates, and what its barriers are. `docs/collectors.md` has the contract.
+///
+/// ```
+/// # mod springtail { pub use springtail_ir as ir; }
+/// use springtail::ir::{Offset, Policy, Role, text};
+///
+/// let source = "
+///     import fn c @malloc(word) -> word
+///
+///     fn tail @reserve(%context: word, %bytes: word) -> word {
+///         %room = call @malloc(%bytes)
+///         ret %room
+///     }
+///
+///     fn tail @make(%context: word, %address: word, %layout: word, %payload: word) -> ref nogc {
+///         store [%address], %layout
+///         %object = toref %address
+///         ret %object
+///     }";
+/// let mut module = text::parse(source, "leak.sir")?;
+/// let [reserve, make] = ["reserve", "make"].map(|name| module.lookup_function(name).unwrap());
+///
+/// let mut policy = Policy::default().with(Role::Reserve, reserve).with(Role::Make, make);
+/// policy.header = Offset::words(1);
+/// module.set_policy(policy)?;
+/// assert_eq!(module.policy(), Some(&policy));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     /// The bytes of an object before its payload.

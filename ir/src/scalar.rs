@@ -7,6 +7,14 @@ use crate::Type;
 /// An argument or result of a function that is run, in the interpreter or in the JIT.
 ///
 /// Two scalars are equal when their types and bits are.
+///
+/// ```
+/// # mod springtail { pub use springtail_ir as ir; }
+/// use springtail::ir::{Scalar, Type};
+///
+/// assert_eq!(Scalar::from(-1_i32), Scalar::new(Type::I32, 0xffff_ffff));
+/// assert_eq!(f64::from_bits(Scalar::from(1.5_f64).bits()), 1.5);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Scalar {
     ty: Type,

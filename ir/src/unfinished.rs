@@ -6,7 +6,8 @@ use crate::{FuncId, FunctionBuilder, Module, Type};
 /// A body in progress that borrows no module. A front end can keep one for each function that it is in the middle of.
 ///
 /// ```
-/// use springtail_ir::{CallConv, Linkage, Module, Signature};
+/// # mod springtail { pub use springtail_ir as ir; }
+/// use springtail::ir::{CallConv, Linkage, Module, Signature};
 ///
 /// let mut module = Module::new();
 /// let id = module.declare_function("f", Linkage::Local, Signature::new(CallConv::C, &[], &[]))?;

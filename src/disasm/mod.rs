@@ -32,7 +32,7 @@ use decode::Decoder;
 ///         %more = add %n, 1
 ///         tailcall @next(%more)
 ///     }";
-/// let module = ir::text::parse(source, "step.sir").unwrap();
+/// let module = ir::text::parse(source, "step.sir")?;
 /// let listing = springtail::disassemble(&module, &Target::host(), Options::default())?;
 /// assert!(listing.contains("%more = add %n, 1") && listing.contains("got(@next)"));
 /// # Ok::<(), springtail::Error>(())

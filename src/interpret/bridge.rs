@@ -8,8 +8,9 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use springtail_ir::interp::Stop;
+use springtail_runtime::keeping_errno;
 
-use super::{called_back, keeping_errno};
+use super::host::called_back;
 use crate::ir::{
     Address, CallConv, DataItem, Error, FuncId, Linkage, Module, Scalar, Signature, SlotData, Symbol,
     SymbolKind, TrapCode, Type, Value,

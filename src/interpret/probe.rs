@@ -2,7 +2,8 @@
 //!
 //! Good pages are remembered until C runs and may unmap them.
 
-use super::keeping_errno;
+use springtail_runtime::keeping_errno;
+
 use super::system::Pages;
 use crate::ir::Error;
 

@@ -3,13 +3,11 @@
 
 use std::ops::Range;
 
-use springtail::ir::{Error, FuncId, Module, Scalar, Signature, Symbol, TrapCode, Type, WordSize, text};
+use springtail::ir::{Error, FuncId, Scalar, Signature, Symbol, TrapCode, Type, WordSize};
 use springtail_ir::interp::{Host, Interpreter, Stop};
 use springtail_testkit::programs::Sandbox;
 
-fn parse(source: &str) -> Module {
-    text::parse(source, "test.sir").unwrap_or_else(|errors| panic!("{errors:?}"))
-}
+use crate::platform::parse;
 
 /// Runs `@f` in simulated memory, with 64 KiB for frames.
 fn simulate(source: &str, word: WordSize, args: &[Scalar]) -> Result<Vec<Scalar>, Stop> {

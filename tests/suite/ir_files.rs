@@ -51,7 +51,10 @@ struct File {
 
 #[track_caller]
 pub fn parse(source: &str, name: &str) -> Module {
-    text::parse(source, name).unwrap_or_else(|errors| panic!("{name}:{}", errors[0]))
+    match text::parse(source, name) {
+        Ok(module) => module,
+        Err(errors) => panic!("{errors}"),
+    }
 }
 
 #[track_caller]
@@ -104,7 +107,7 @@ impl Outcome {
 
 impl File {
     fn all() -> Vec<File> {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/ir");
+        let folder = crate::program::project("tests/ir");
         let files: Vec<_> =
             fs::read_dir(folder).unwrap().map(|entry| File::read(&entry.unwrap().path())).collect();
         assert!(!files.is_empty());

@@ -17,6 +17,7 @@ mod policy;
 mod process;
 mod roots;
 mod services;
+mod stop;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -28,8 +29,9 @@ use crate::{
     Value, WordSize,
 };
 use arithmetic::Width;
-pub use host::{Host, Stop};
+pub use host::Host;
 use process::{Ask, Process, Scheduler};
+pub use stop::Stop;
 
 /// Runs the functions of a module, with either word size.
 #[derive(Debug)]

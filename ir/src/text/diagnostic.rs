@@ -1,8 +1,8 @@
 //! What is wrong with some text, and where.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::ops::Range;
+use std::ops::{Deref, Range};
+use std::{fmt, slice, vec};
 
 use super::lexer::BYTE_ORDER_MARK;
 use super::spelling::nearest;
@@ -29,6 +29,48 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
+
+/// Why a text was refused: a slice of 1 to 100 faults, in the order of the text. It prints as one line for each.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostics {
+    pub(super) file_name: String,
+    pub(super) faults: Vec<Diagnostic>,
+}
+
+impl Deref for Diagnostics {
+    type Target = [Diagnostic];
+
+    fn deref(&self) -> &[Diagnostic] {
+        &self.faults
+    }
+}
+
+impl IntoIterator for Diagnostics {
+    type Item = Diagnostic;
+    type IntoIter = vec::IntoIter<Diagnostic>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.faults.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Diagnostics {
+    type Item = &'a Diagnostic;
+    type IntoIter = slice::Iter<'a, Diagnostic>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.faults.iter()
+    }
+}
+
+impl fmt::Display for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<_> = self.iter().map(|fault| format!("{}:{fault}", self.file_name)).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+impl std::error::Error for Diagnostics {}
 
 /// A range of bytes of the source.
 #[derive(Clone, Copy, Debug)]

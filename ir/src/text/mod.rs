@@ -28,7 +28,7 @@ mod term;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub use diagnostic::Diagnostic;
+pub use diagnostic::{Diagnostic, Diagnostics};
 pub use dot::dot;
 pub use names::block_label;
 pub(crate) use policy::take_in_bundled_policy;
@@ -43,18 +43,17 @@ use crate::Module;
 pub const MAX_SOURCE_BYTES: usize = 1 << 30;
 
 /// Reads and verifies a module. An instruction with no position of its own gets its place in `file_name`.
-///
-/// On failure there are from 1 to 100 diagnostics, in the order of the text.
-pub fn parse(source: &str, file_name: &str) -> Result<Module, Vec<Diagnostic>> {
+pub fn parse(source: &str, file_name: &str) -> Result<Module, Diagnostics> {
+    let refuse = |faults| Err(Diagnostics { file_name: file_name.into(), faults });
     if source.len() > MAX_SOURCE_BYTES {
         let message = format!("the text has {} bytes, and the limit is {MAX_SOURCE_BYTES}", source.len());
-        return Err(vec![Diagnostic { message, span: 0..0, line: 1, column: 1 }]);
+        return refuse(vec![Diagnostic { message, span: 0..0, line: 1, column: 1 }]);
     }
     let mut report = diagnostic::Report::new(source);
     let tokens = lexer::tokens(source, &mut report);
     let parsed = item::file(source, tokens, &mut report);
     match parsed.map(|text| lower::module(text, file_name, &mut report)) {
         Some(module) if report.is_clean() => Ok(module),
-        _ => Err(report.finish()),
+        _ => refuse(report.finish()),
     }
 }

@@ -80,6 +80,32 @@ impl State {
 /// returns to guest code, so the import must not be `nogc`. Of several, a kill comes before a halt, that before a
 /// throw, and that before a suspension; among equals the first counts. To suspend a pinned process throws
 /// [`Refusal::Pinned`] instead.
+///
+/// ```
+/// use springtail::guest::{self, Current, Outcome};
+///
+/// extern "C" fn fail(code: isize) {
+///     // SAFETY: null is a `ref`.
+///     Current::with(|current| unsafe { current.throw(code, 0) });
+/// }
+///
+/// let source = "
+///     import fn c @fail(word)
+///
+///     fn guest @work(%code: word, %value: ref) -> word, ref {
+///         call @fail(%code)
+///         ret 0, 0
+///     }";
+/// # let mut jit = springtail::Jit::new(springtail::ir::text::parse(source, "work.sir")?, Default::default())?;
+/// # jit.define_symbol("fail", fail as *const u8);
+/// # jit.finalize()?;
+/// # let work = jit.address(jit.module().lookup("work").unwrap()).unwrap();
+///
+/// // SAFETY: `work` is that function's address in a JIT that was given `fail`.
+/// let ending = unsafe { guest::call(work, 3, 0) };
+/// assert_eq!(ending.outcome, Outcome::Threw { code: 3, value: 0 });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[repr(transparent)]
 pub struct Current(pub(super) State);
 

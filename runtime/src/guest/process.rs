@@ -67,6 +67,34 @@ impl Record {
 
 /// A guest function with a stack of its own: not yet started, suspended, or ended. Dropping it frees the stack and
 /// runs no handler.
+///
+/// ```
+/// use springtail::guest::{Outcome, Process, Stop, Thread};
+///
+/// let source = "
+///     import fn c @springtail_yield()
+///
+///     fn guest @pause(%n: word, %value: ref) -> word, ref {
+///         call @springtail_yield()
+///         ret %n, %value
+///     }";
+/// # let mut jit = springtail::Jit::new(springtail::ir::text::parse(source, "pause.sir")?, Default::default())?;
+/// # jit.finalize()?;
+/// # let pause = jit.address(jit.module().lookup("pause").unwrap()).unwrap();
+///
+/// let mut thread = Thread::attach()?;
+/// // SAFETY: `pause` is that function's address in a JIT that outlives the processes.
+/// let (paused, stop) = thread.resume(unsafe { Process::new(pause, 7, 0) }?);
+/// assert_eq!(stop, Stop::Yielded);
+/// assert_eq!(paused.backtrace(1).frames()[0].function_name(), "pause");
+///
+/// // It is a continuation, which clones can resume many times.
+/// for _ in 0..2 {
+///     let (_, stop) = thread.resume(paused.try_clone()?);
+///     assert_eq!(stop, Stop::Ended(Outcome::Returned { word: 7, value: 0 }));
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Process(NonNull<Record>);
 
 // SAFETY: it owns its record and stack, and guest code keeps nothing of a thread across a safepoint.

@@ -88,6 +88,39 @@ impl Context {
 }
 
 /// The calling thread, fit to run guest code until this is dropped.
+///
+/// ```
+/// use std::collections::VecDeque;
+///
+/// use springtail::guest::{Outcome, Process, Stop, Thread};
+///
+/// let source = "
+///     import fn c @springtail_yield()
+///
+///     fn guest @polite(%n: word, %value: ref) -> word, ref {
+///         call @springtail_yield()
+///         ret %n, %value
+///     }";
+/// # let mut jit = springtail::Jit::new(springtail::ir::text::parse(source, "polite.sir")?, Default::default())?;
+/// # jit.finalize()?;
+/// # let polite = jit.address(jit.module().lookup("polite").unwrap()).unwrap();
+///
+/// // SAFETY: `polite` is that function's address in a JIT that outlives the processes.
+/// let [first, second] = [1, 2].map(|n| unsafe { Process::new(polite, n, 0) });
+///
+/// // A round-robin scheduler.
+/// let (mut ready, mut results) = (VecDeque::from([second?]), Vec::new());
+/// Thread::attach()?.run(first?, |process, stop| {
+///     match stop {
+///         Stop::Ended(Outcome::Returned { word, .. }) => results.push(word),
+///         Stop::Ended(outcome) => eprintln!("{outcome}"),
+///         _ => ready.push_back(process),
+///     }
+///     ready.pop_front()
+/// });
+/// assert_eq!(results, [1, 2]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Thread {
     state: Rc<State>,
     _signal_stack: SignalStack,

@@ -49,6 +49,37 @@ pub(super) struct Shared {
 
 /// The threads and processes that one collector serves. Each [`Scheduler`](super::Scheduler) has one, and worlds stop
 /// independently. A clone is another handle on the same world.
+///
+/// ```
+/// use springtail::guest::{Config, Current, Outcome, Process, Scheduler, Scope};
+///
+/// /// Pretends that every object has moved up by eight bytes.
+/// extern "C" fn collect() {
+///     Current::with(|current| {
+///         let mut stopped = current.world().unwrap().stop();
+///         // SAFETY: the program reads through no `ref`.
+///         unsafe { stopped.visit_roots(Scope::All, |root| *root += 8) };
+///     });
+/// }
+///
+/// let source = "
+///     import fn c @collect()
+///
+///     fn guest @keep(%n: word, %object: ref) -> word, ref {
+///         call @collect()
+///         ret %n, %object
+///     }";
+/// # let mut jit = springtail::Jit::new(springtail::ir::text::parse(source, "keep.sir")?, Default::default())?;
+/// # jit.define_symbol("collect", collect as *const u8);
+/// # jit.finalize()?;
+/// # let keep = jit.address(jit.module().lookup("keep").unwrap()).unwrap();
+///
+/// // SAFETY: `keep` is that function's address in a JIT that was given `collect`.
+/// let main = unsafe { Process::new(keep, 0, 0x1000) }?;
+/// let ending = Scheduler::new(Config::default()).run(main)?;
+/// assert_eq!(ending.outcome, Outcome::Returned { word: 0, value: 0x1008 });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct World(pub(super) Arc<Shared>);
 

@@ -41,6 +41,36 @@ use crate::guest::{Refusal, World};
 
 /// A handle on the heap of a [`World`]. The heap lasts as long as any handle on either, and takes no memory until it
 /// is used. A world that is given none makes one with the default [`Options`].
+///
+/// ```
+/// use springtail::guest::{Config, Outcome, Process, Scheduler};
+/// use springtail::heap::{self, Heap};
+///
+/// let source = "
+///     policy bundled
+///     import fn c @springtail_heap_collect(i32)
+///
+///     fn guest @survive(%n: word, %unused: ref) -> word, ref {
+///         %box = alloc 0xff0000, 1w, %n
+///         call @springtail_heap_collect(1)
+///         %kept: word = load [%box + 1w]
+///         ret %kept, 0
+///     }";
+/// # let mut jit = springtail::Jit::new(springtail::ir::text::parse(source, "survive.sir")?, Default::default())?;
+/// # jit.finalize()?;
+/// # let survive = jit.address(jit.module().lookup("survive").unwrap()).unwrap();
+///
+/// let scheduler = Scheduler::new(Config::default());
+/// let mut options = heap::Options::default();
+/// options.limit = 64 << 20;
+/// let heap = Heap::new(scheduler.world(), options).unwrap();
+///
+/// // SAFETY: `survive` is that function's address in a JIT that outlives the scheduler.
+/// let ending = scheduler.run(unsafe { Process::new(survive, 42, 0) }?)?;
+/// assert_eq!(ending.outcome, Outcome::Returned { word: 42, value: 0 });
+/// assert_eq!(heap.statistics().full.count, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Heap(World);
 

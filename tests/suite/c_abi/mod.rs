@@ -11,14 +11,15 @@ mod pitfalls;
 use std::ffi::CString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use springtail_ir::{DataModel, Module, Scalar, Type, text};
 use springtail_testkit::signatures::{Case, write_c, write_sir};
 use springtail_testkit::tools::{Toolchain, run};
 
-use crate::platform::{finalized_with, levels};
+use crate::platform::{finalized_with, levels, parse};
+use crate::program::project;
 
 /// The most cases in one C file.
 const BATCH: u64 = 500;
@@ -38,7 +39,7 @@ fn batches() -> impl Iterator<Item = Vec<Case>> {
 }
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/c_abi/fixtures").join(name)
+    project("tests/suite/c_abi/fixtures").join(name)
 }
 
 /// Compiles C's side of `cases` with optimisation, and gives the object.
@@ -51,7 +52,6 @@ fn compile_cases(toolchain: &Toolchain, mut compiler: Command, cases: &[Case], m
 
 /// The IR's side of `cases`, which has been printed and read again.
 fn module(cases: &[Case], model: DataModel) -> Module {
-    let parse = |source: &str| text::parse(source, "cases.sir").unwrap_or_else(|errors| panic!("{errors:?}"));
     parse(&text::print(&parse(&write_sir(cases, model))))
 }
 

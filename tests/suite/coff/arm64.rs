@@ -10,7 +10,8 @@ use springtail::ir::Module;
 use springtail_testkit::tools::{Machine, find, run};
 
 use super::msvc::Linker;
-use super::{compile, parse, parse_file, project_file};
+use super::{compile, parse, parse_file};
+use crate::program::project;
 use crate::stepping::shapes;
 
 #[derive(Debug, Default)]
@@ -110,7 +111,7 @@ fn check(modules: &[&Module]) -> Option<Vec<Entry>> {
 
 #[test]
 fn unwind_codes_agree_with_prologues_and_epilogues() {
-    let nested = parse_file(&project_file("tests/suite/platform/fixtures/frames.sir"));
+    let nested = parse_file(&project("tests/suite/platform/fixtures/frames.sir"));
     let Some(entries) = check(&[&nested]) else { return };
     assert!(entries.iter().any(|entry| entry.prologue.len() == 11), "one saves every register");
     let entries = check(&[&shapes::module().0, &parse(shapes::ELSEWHERE)]).unwrap();

@@ -6,7 +6,8 @@ use std::path::Path;
 use springtail::ir::Module;
 use springtail_testkit::tools::{Platform, Toolchain, run};
 
-use super::{compile, exports, fixture, link, parse_file, project_file};
+use super::{compile, exports, fixture, link, parse_file};
+use crate::program::project;
 
 fn link_statically_and_as_dlls(platform: Platform) {
     let Some(toolchain) = Toolchain::new(platform) else { return };
@@ -57,7 +58,7 @@ fn imports_come_from_objects_or_dlls_on_x86_32() {
 
 #[test]
 fn a_cpp_exception_passes_through_linked_frames() {
-    let fixtures = project_file("tests/suite/platform/fixtures");
+    let fixtures = project("tests/suite/platform/fixtures");
     for toolchain in Platform::WINDOWS.into_iter().filter_map(Toolchain::new) {
         let Some(mut cxx) = toolchain.cxx() else { return };
         let (main, program) = (toolchain.path("main.o"), toolchain.program("throw"));

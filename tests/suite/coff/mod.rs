@@ -12,10 +12,11 @@ use springtail::ir::Module;
 use springtail::{Arch, Target, write_object};
 
 use crate::level::default_options;
-use crate::platform::{parse, parse_file, project_file};
+use crate::platform::{parse, parse_file};
+use crate::program::project;
 
 fn fixture(name: &str) -> PathBuf {
-    project_file("tests/suite/coff").join(name)
+    project("tests/suite/coff").join(name)
 }
 
 #[track_caller]

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::thread;
 
-use springtail::ir;
 use springtail_testkit::tools::{Machine, Platform, Toolchain, run};
 
 use super::SERVICES;
@@ -11,7 +10,7 @@ use crate::level::default_options;
 use crate::program::{feed, project};
 
 fn object(toolchain: &Toolchain, name: &str, source: &str) -> PathBuf {
-    let module = ir::text::parse(source, name).unwrap_or_else(|errors| panic!("{errors:#?}"));
+    let module = crate::ir_files::parse(source, name);
     let target = toolchain.platform().triple().parse().unwrap();
     toolchain
         .write(&format!("{name}.o"), springtail::write_object(&module, &target, default_options()).unwrap())

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use springtail::Jit;
 use springtail::guest::{
     Config, Outcome, Process, Processes, Refusal, Scheduler, Scope, Stop, Thread, World,
 };
 use springtail::heap::{self, Heap};
-use springtail::{Jit, ir};
 use springtail_testkit::tools::Platform;
 
 use crate::level::default_options;
@@ -17,7 +17,7 @@ use crate::level::default_options;
 /// `two_heaps.sir`, and `more`.
 fn compile(more: &str, imports: &[(&str, *const u8)]) -> Jit {
     let source = super::source("two_heaps", Platform::HOST) + more;
-    let module = ir::text::parse(&source, "test.sir").unwrap_or_else(|errors| panic!("{errors:#?}"));
+    let module = crate::ir_files::parse(&source, "test.sir");
     let mut jit = Jit::new(module, default_options()).unwrap();
     imports.iter().for_each(|&(name, address)| jit.define_symbol(name, address));
     jit.finalize().unwrap();

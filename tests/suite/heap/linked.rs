@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::{fs, thread};
 
-use springtail::{OptLevel, Options, ir};
+use springtail::{OptLevel, Options};
 use springtail_testkit::tools::{Gdb, Platform, Toolchain, run};
 
 use super::{MODES, PROGRAMS, passes, scale, source};
 use crate::program::{feed, project};
 
 fn object(toolchain: &Toolchain, name: &str, source: &str) -> PathBuf {
-    let module = ir::text::parse(source, name).unwrap_or_else(|errors| panic!("{errors:#?}"));
+    let module = crate::ir_files::parse(source, name);
     let (target, mut options) = (toolchain.platform().triple().parse().unwrap(), Options::default());
     options.level = OptLevel::O2;
     toolchain.write(&format!("{name}.o"), springtail::write_object(&module, &target, options).unwrap())

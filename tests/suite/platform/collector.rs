@@ -8,10 +8,11 @@ use springtail_testkit::tools::{Linker, Toolchain, run};
 
 #[cfg(unix)]
 use super::object;
-use super::{Library, address, finalized, in_own_process, parse_file, project_file};
+use super::{Library, address, finalized, in_own_process, parse_file};
+use crate::program::project;
 
 pub fn example(name: &str) -> PathBuf {
-    project_file("examples/collector").join(name)
+    project("examples/collector").join(name)
 }
 
 pub fn expected() -> String {

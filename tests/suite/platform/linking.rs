@@ -7,8 +7,9 @@ use springtail::ir::{Data, Linkage, Module};
 use springtail::{Arch, Target, write_object};
 use springtail_testkit::tools::{Linker, Toolchain, run};
 
-use super::{fixture, object, parse, parse_file, project_file};
+use super::{fixture, object, parse, parse_file};
 use crate::level::default_options;
+use crate::program::project;
 
 const STRICT: &str = "-Wl,--fatal-warnings,-z,text";
 
@@ -16,7 +17,7 @@ const STRICT: &str = "-Wl,--fatal-warnings,-z,text";
 fn parity_runs_from_each_linker_as_pie_and_not() {
     let Some(toolchain) = Toolchain::host() else { return };
     // Far deeper than any stack, and quick under an emulator.
-    let source = fs::read_to_string(project_file("examples/parity.sir")).unwrap();
+    let source = fs::read_to_string(project("examples/parity.sir")).unwrap();
     let parity = object(&toolchain, "parity.o", &parse(&source.replace("100000001", "3000001")));
     let program = toolchain.path("parity");
     for linker in Linker::ALL {

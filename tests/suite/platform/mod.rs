@@ -19,7 +19,7 @@ mod wine;
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
-use springtail::ir::{self, Module, Scalar};
+use springtail::ir::{Module, Scalar};
 use springtail::{Jit, OptLevel, Options};
 #[cfg(unix)]
 use springtail_testkit::tools::Toolchain;
@@ -28,19 +28,15 @@ use springtail_testkit::tools::{Platform, run};
 use library::Library;
 
 use crate::level::default_options;
-
-/// A file of the project.
-pub fn project_file(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
+use crate::program::project;
 
 fn fixture(name: &str) -> PathBuf {
-    project_file("tests/suite/platform/fixtures").join(name)
+    project("tests/suite/platform/fixtures").join(name)
 }
 
 #[track_caller]
 pub fn parse(source: &str) -> Module {
-    ir::text::parse(source, "test.sir").unwrap_or_else(|errors| panic!("{errors:#?}"))
+    crate::ir_files::parse(source, "test.sir")
 }
 
 #[track_caller]

@@ -5,7 +5,8 @@ use std::fs;
 use springtail_testkit::tools::{self, Platform, Toolchain, run};
 
 use super::collector::{compile_collector, example, expected};
-use super::{library, object, parse_file, project_file};
+use super::{library, object, parse_file};
+use crate::program::project;
 
 fn toolchains() -> impl Iterator<Item = Toolchain> {
     Platform::WINDOWS.into_iter().filter_map(Toolchain::new)
@@ -14,7 +15,7 @@ fn toolchains() -> impl Iterator<Item = Toolchain> {
 #[test]
 fn parity_runs() {
     for toolchain in toolchains() {
-        let parity = object(&toolchain, "parity.o", &parse_file(&project_file("examples/parity.sir")));
+        let parity = object(&toolchain, "parity.o", &parse_file(&project("examples/parity.sir")));
         run(toolchain.c().arg(parity).arg("-o").arg(toolchain.program("parity")));
         assert_eq!(toolchain.run(toolchain.program("parity")), "100000001 is odd\n");
     }

@@ -2,13 +2,14 @@
 
 pub mod shapes;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use springtail::ir::{Module, text};
 use springtail::{Options, write_object};
 use springtail_testkit::tools::{Machine, Platform, Toolchain, run};
 
 use crate::level::default_options;
+use crate::program::project;
 use crate::{ir_files, machine_code};
 
 /// `step.c`, built for a platform.
@@ -19,11 +20,11 @@ struct Stepper {
 
 impl Stepper {
     fn new(platform: Platform) -> Option<Stepper> {
-        let (toolchain, root) = (Toolchain::new(platform)?, Path::new(env!("CARGO_MANIFEST_DIR")));
+        let toolchain = Toolchain::new(platform)?;
         let stepper = toolchain.path("step.o");
         let mut compile = toolchain.c();
-        compile.args(["-O1", "-Wall", "-Wextra", "-Werror", "-I"]).arg(root.join("examples/collector"));
-        run(compile.arg("-c").arg(root.join("tests/suite/stepping/step.c")).arg("-o").arg(&stepper));
+        compile.args(["-O1", "-Wall", "-Wextra", "-Werror", "-I"]).arg(project("examples/collector"));
+        run(compile.arg("-c").arg(project("tests/suite/stepping/step.c")).arg("-o").arg(&stepper));
         let elsewhere = text::parse(shapes::ELSEWHERE, "elsewhere.sir").unwrap();
         let elsewhere = write_object(&elsewhere, &machine_code::target(platform), default_options()).unwrap();
         let objects = [stepper, toolchain.write("elsewhere.o", elsewhere)];

@@ -1,6 +1,6 @@
 //! A module with every shape of frame and every way out of each. `@enter` runs all of its instructions.
 
-use springtail::ir::{Module, text};
+use springtail::ir::Module;
 
 /// How many ways out each function has.
 const EXITS: usize = 5;
@@ -90,5 +90,5 @@ pub fn module() -> (Module, usize) {
     }
     source +=
         &format!("export fn c @enter(word) -> i32 {{\n%sum0: i32 = const 0\n{calls}ret %sum{count}\n}}");
-    (text::parse(&source, "shapes.sir").unwrap_or_else(|errors| panic!("{errors:#?}")), count)
+    (crate::ir_files::parse(&source, "shapes.sir"), count)
 }

@@ -21,7 +21,7 @@ fn parse(source: &str) -> Module {
 /// The first error in some text.
 #[track_caller]
 fn refusal(source: &str) -> String {
-    text::parse(source, "test.sir").unwrap_err().remove(0).message
+    text::parse(source, "test.sir").unwrap_err()[0].message.clone()
 }
 
 /// Writes an object for the toolchain's platform, in its folder.

@@ -387,7 +387,7 @@ fn tail_calls() {
 fn a_float_operation_on_integers_names_the_integer_ones() {
     for name in ["lt", "ge", "div"] {
         let source = format!("fn c @f(%x: i32) -> i32 {{\n %y = {name} %x, %x\n ret %y\n}}");
-        let message = springtail::ir::text::parse(&source, "f.sir").unwrap_err().remove(0).message;
+        let message = springtail::ir::text::parse(&source, "f.sir").unwrap_err()[0].message.clone();
         assert!(message.contains(&format!("`s{name}` and the unsigned `u{name}`")), "{message}");
     }
 }

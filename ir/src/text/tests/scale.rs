@@ -246,8 +246,7 @@ fn the_builder_stops_at_its_limit() {
 
 #[test]
 fn names_and_signatures_have_limits() {
-    let refusal =
-        |source: String| parse(&source, "large.sir").err().map(|mut errors| errors.remove(0).message);
+    let refusal = |source: String| parse(&source, "large.sir").err().map(|errors| errors[0].message.clone());
     let named = |bytes| refusal(format!("import data @{}", "n".repeat(bytes)));
     assert_eq!(named(Module::MAX_NAME_BYTES), None);
     assert!(

@@ -142,6 +142,28 @@ pub(super) struct Shared {
 }
 
 /// Runs a first process, and all that it spawns, until the first one ends.
+///
+/// ```
+/// use springtail::guest::{Config, Outcome, Process, Scheduler};
+/// use springtail::{Jit, Options, ir};
+///
+/// let source = "
+///     fn guest @twice(%n: word, %value: ref) -> word, ref {
+///         %sum = add %n, %n
+///         ret %sum, %value
+///     }";
+/// let mut jit = Jit::new(ir::text::parse(source, "twice.sir")?, Options::default())?;
+/// jit.finalize()?;
+/// let twice = jit.address(jit.module().lookup("twice").unwrap()).unwrap();
+///
+/// let mut config = Config::default();
+/// config.threads = 2;
+/// // SAFETY: the function has the signature of an entry, and the JIT outlives the scheduler.
+/// let main = unsafe { Process::new(twice, 21, 0) }?;
+/// let ending = Scheduler::new(config).run(main)?;
+/// assert_eq!(ending.outcome, Outcome::Returned { word: 42, value: 0 });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Scheduler {
     shared: Arc<Shared>,
     queues: Vec<crossbeam_deque::Worker<Name>>,
