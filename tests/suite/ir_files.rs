@@ -20,7 +20,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::{env, fs, process, ptr, thread};
 
 use springtail::guest::{self, Ending};
-use springtail::{Error, Jit, OptLevel, Options};
+use springtail::{Error, Jit, OptLevel};
 use springtail_ir::interp::Stop;
 use springtail_ir::{Block, FuncId, Function, Module, Op, Scalar, TrapCode, Type, WordSize, text};
 use springtail_oracle::faults::{self, Fault};

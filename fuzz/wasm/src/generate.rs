@@ -17,14 +17,13 @@ pub struct Wasm {
 /// How many calls and rounds of loops one call of an export may take.
 pub const FUEL: u32 = 100;
 
-/// It uses all that Springtail accepts. Half of the modules are made not to trap, so that they run further.
+/// It leaves out the instructions on tables and references, of which Springtail refuses most.
+/// Half of the modules are made not to trap, so that they run further.
 pub fn wasm_smith(seed: u64) -> Result<Wasm> {
-    use InstructionKind::{Control, Memory, Numeric, Parametric, Reference, Variable};
+    use InstructionKind::{Control, Memory, Numeric, Parametric, Variable};
     let mut random = fastrand::Rng::with_seed(seed);
     let config = Config {
-        allowed_instructions: InstructionKinds::new(&[
-            Control, Memory, Numeric, Parametric, Reference, Variable,
-        ]),
+        allowed_instructions: InstructionKinds::new(&[Control, Memory, Numeric, Parametric, Variable]),
         allow_start_export: random.u8(..8) == 0,
         canonicalize_nans: true,
         disallow_traps: random.bool(),

@@ -37,9 +37,9 @@ fn only_functions_with_one_meaning_are_run() {
             format!("writable data @d = zero 8\nfn c @f(%x: f64, %p: word) -> i64 {{\n{body}\nret %r\n}}");
         fuzz::text(source.as_bytes())
     };
-    assert_eq!(reach("%r = load i64 [@d]"), Reach::Compared);
-    assert_eq!(reach("%r = ftos i64 %x"), Reach::Compared);
-    for body in ["%r = load i64 [@d + 8]", "%r = load i64 [%p]", "%y = sqrt %x\n%r = bitcast %y"] {
+    assert_eq!(reach("%r: i64 = load [@d]"), Reach::Compared);
+    assert_eq!(reach("%r: i64 = ftos %x"), Reach::Compared);
+    for body in ["%r: i64 = load [@d + 8]", "%r: i64 = load [%p]", "%y = sqrt %x\n%r = bitcast %y"] {
         assert_eq!(reach(body), Reach::Compiled, "{body}");
     }
     assert_eq!(reach("%r = add %x, %p"), Reach::Refused);
