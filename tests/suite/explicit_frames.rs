@@ -4,6 +4,7 @@
 use springtail_testkit::tools::Toolchain;
 use springtail_testkit::tools::{Platform, run};
 
+#[cfg(unix)]
 use crate::level::default_options;
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/explicit_frames.sir");
