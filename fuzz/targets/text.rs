@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = springtail_oracle::fuzz::text(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    springtail_oracle::fuzz::text(bytes);
+});

@@ -269,6 +269,19 @@ built! {
 }
 
 impl Condition {
+    /// Whether it holds of two operands that are in this order.
+    pub fn holds_for(self, order: std::cmp::Ordering) -> bool {
+        use Condition::*;
+        match self {
+            Eq => order.is_eq(),
+            Ne => order.is_ne(),
+            SLt | ULt | Lt => order.is_lt(),
+            SLe | ULe | Le => order.is_le(),
+            SGt | UGt | Gt => order.is_gt(),
+            SGe | UGe | Ge => order.is_ge(),
+        }
+    }
+
     /// The condition that gives the same answer with the operands swapped.
     pub fn swapped(self) -> Condition {
         use Condition::*;

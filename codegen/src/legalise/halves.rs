@@ -86,14 +86,7 @@ pub fn outcome(condition: Condition, x: Half, y: Half) -> Option<bool> {
         (_, Known(x), Known(y)) => {
             let is_signed = matches!(condition, SLt | SLe | SGt | SGe);
             let order = if is_signed { (x as i32).cmp(&(y as i32)) } else { x.cmp(&y) };
-            Some(match condition {
-                Eq => order.is_eq(),
-                Ne => order.is_ne(),
-                SLt | ULt | Lt => order.is_lt(),
-                SLe | ULe | Le => order.is_le(),
-                SGt | UGt | Gt => order.is_gt(),
-                SGe | UGe | Ge => order.is_ge(),
-            })
+            Some(condition.holds_for(order))
         }
         (_, Known(_), _) => outcome(condition.swapped(), y, x),
         (ULt, _, Known(0)) | (UGt, _, Known(u32::MAX)) => Some(false),

@@ -115,14 +115,7 @@ pub fn compare(condition: Condition, ty: Type, width: Width, x: u64, y: u64) -> 
         SLt | SLe | SGt | SGe => Some(width.signed(x).cmp(&width.signed(y))),
         _ => Some(x.cmp(&y)),
     };
-    order.map_or(condition == Ne, |order| match condition {
-        Eq => order.is_eq(),
-        Ne => order.is_ne(),
-        SLt | ULt | Lt => order.is_lt(),
-        SLe | ULe | Le => order.is_le(),
-        SGt | UGt | Gt => order.is_gt(),
-        SGe | UGe | Ge => order.is_ge(),
-    })
+    order.map_or(condition == Ne, |order| condition.holds_for(order))
 }
 
 pub fn convert(op: ConvertOp, from: Width, to: Width, x: u64) -> Option<u64> {
