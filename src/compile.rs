@@ -133,7 +133,7 @@ impl Compilers {
                 results.push((index, result));
             }
         };
-        let mut results = thread::scope(|scope| {
+        let results = thread::scope(|scope| {
             // If the system refuses a thread, the others do its share.
             let spawn = |worker| thread::Builder::new().spawn_scoped(scope, move || work(worker)).ok();
             let handles: Vec<_> = others.iter_mut().filter_map(spawn).collect();
@@ -143,8 +143,9 @@ impl Compilers {
             }
             results
         });
-        results.sort_by_key(|&(index, _)| index);
-        results.into_iter().map(|(_, result)| result).collect()
+        let mut in_order = Vec::from_iter(ids.iter().map(|_| None));
+        results.into_iter().for_each(|(index, result)| in_order[index] = Some(result));
+        in_order.into_iter().flatten().collect()
     }
 
     /// Runs `link`, and counts its time as the last phase.

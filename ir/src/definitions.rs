@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use crate::sort::sort;
 use crate::{Data, DataItem, FuncId, Function, Module, Symbol};
 
 #[derive(Clone, Debug)]
@@ -116,7 +117,7 @@ impl Module {
             None => Vec::new(),
         };
         uses.retain(|&used| used != symbol && self.contains(used));
-        uses.sort_unstable();
+        sort(&mut uses);
         uses.dedup();
         uses
     }

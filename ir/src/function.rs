@@ -1,5 +1,6 @@
 //! A finished function body.
 
+use crate::sort::sort;
 use crate::{Block, Edge, FileId, Inst, List, Offset, Op, Run, Slot, Type, Value};
 
 /// An immutable function body, in flat arrays.
@@ -140,7 +141,7 @@ impl SlotData {
 
 fn rising(words: impl IntoIterator<Item = u32>) -> Vec<u32> {
     let mut words: Vec<u32> = words.into_iter().collect();
-    words.sort_unstable();
+    sort(&mut words);
     words.dedup();
     words
 }

@@ -32,6 +32,7 @@ pub mod rewrite;
 mod scalar;
 mod service;
 mod signature;
+pub mod sort;
 pub mod text;
 mod trap;
 mod types;

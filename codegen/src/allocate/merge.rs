@@ -5,6 +5,7 @@
 //! registers go to what the loop uses, and the preserved ones to what it uses most across its calls.
 //! With coarse liveness only headers hold a vote, and any other merge follows its likeliest predecessor.
 
+use springtail_ir::sort::sort_by_key;
 use springtail_ir::{Block, Value};
 
 use super::Walk;
@@ -181,7 +182,7 @@ impl Walk<'_> {
         // The most wanted come first, which matters only where some may get no seat.
         let int_seats = (self.pool & RegClass::Int.registers()).len();
         if is_header || candidates.len() > int_seats {
-            candidates.sort_unstable_by_key(|c| (NextUse::beyond(c.live.outlook.soon), c.live.value));
+            sort_by_key(candidates, |c| (NextUse::beyond(c.live.outlook.soon), c.live.value));
         }
         for class in RegClass::ALL {
             if is_header {

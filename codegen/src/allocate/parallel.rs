@@ -8,6 +8,7 @@
 use super::resolve::{Action, Origin};
 use crate::frame::FrameBuilder;
 use crate::{Place, Reg, Rep};
+use springtail_ir::sort::sort_by_key;
 
 #[derive(Clone, Copy, Debug)]
 struct Pending {
@@ -45,7 +46,7 @@ impl Scratch {
                 to,
             }));
         }
-        moves.sort_unstable_by_key(|pending| pending.to);
+        sort_by_key(moves, |pending| pending.to);
         for index in 0..moves.len() {
             if let Origin::Place(from) = moves[index].from
                 && let Ok(overwriter) = moves.binary_search_by_key(&from, |pending| pending.to)

@@ -9,6 +9,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
+use springtail_ir::sort::sort_by_key;
 use springtail_ir::{Groups, Value};
 
 use super::{Context, Spills};
@@ -184,7 +185,7 @@ impl Slots {
                 self.families[head as usize].planted = ranges.len() as u32;
             }
         }
-        heads.sort_by_key(|&head| self.families[head as usize].planted);
+        sort_by_key(&mut heads, |&head| self.families[head as usize].planted);
         let [small, large] = heads;
         self.moving.clear();
         for (&(_, start), &end) in self.tree.range((small, 0)..(small + 1, 0)) {
@@ -210,7 +211,7 @@ impl Slots {
             self.families.iter().zip(0..).filter(|&(f, number)| f.head == number && f.offset.is_none());
         self.by_start.clear();
         self.by_start.extend(unplaced.map(|(_, number)| number));
-        self.by_start.sort_unstable_by_key(|&number| (self.families[number as usize].start, number));
+        sort_by_key(&mut self.by_start, |&number| (self.families[number as usize].start, number));
         self.active.clear();
         self.free.iter_mut().for_each(Vec::clear);
         for &number in &self.by_start {

@@ -1,6 +1,7 @@
 //! Writes what the frame table says of each safepoint.
 
 use springtail_abi::GuestState;
+use springtail_ir::sort::sort;
 use springtail_ir::{Slot, Value};
 
 use super::{Code, Context, Label, Spans};
@@ -84,7 +85,7 @@ impl Safepoints {
                 previous = key;
                 self.sorted.clone_from(&self.overflow);
                 self.sorted.extend(live.into_iter().flat_map(|live| live.iter().chain(&self.declared)));
-                self.sorted.sort_unstable();
+                sort(&mut self.sorted);
                 stackptr_count = self.sorted.iter().filter(|root| root.is_stackptr).count() as u32;
                 let start = out.roots.len() as u32;
                 out.roots.extend(self.sorted.iter().map(|root| root.offset));

@@ -9,6 +9,7 @@
 //!
 //! Node `n` reads at position `2n` and writes at `2n + 1`.
 
+use springtail_ir::sort::sort;
 use springtail_ir::{Block, Function, Groups, Value};
 
 use super::{Findings, Forecast, LiveIn, LoopLoad, Outlook};
@@ -268,7 +269,7 @@ impl Coarse {
         self.by_header.fill(function.blocks().len(), carried);
         for &header in cfg.order.iter().filter(|&&block| cfg.block(block).repeats) {
             let (start, values) = (found.live_ins.len() as u32, self.by_header.get_mut(header.index()));
-            values.sort_unstable();
+            sort(values);
             found.live_ins.extend(values.chunk_by(|a, b| a == b).map(|same| LiveIn {
                 value: same[0],
                 outlook: found.outlooks[same[0].index()],

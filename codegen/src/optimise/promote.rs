@@ -6,6 +6,7 @@
 //! slots of a function with handlers, as they are how a handler sees what a covered block has changed.
 
 use springtail_ir::rewrite::{self, Rewriter};
+use springtail_ir::sort::sort;
 use springtail_ir::{AccessFlags, Error, Function, Inst, Op, Slot, Type, Value, WordSize};
 
 use crate::refill;
@@ -90,7 +91,7 @@ impl Promoter {
             self.cells.extend(cell);
         }
         function.edges().iter().for_each(|edge| keep(function.list(edge.args)));
-        self.cells.sort_unstable();
+        sort(&mut self.cells);
         self.cells.dedup();
         for &[(slot, offset, ty), (next_slot, next_offset, _)] in self.cells.array_windows() {
             self.stays[slot.index()] |= slot == next_slot && offset + i64::from(ty.bytes(word)) > next_offset;

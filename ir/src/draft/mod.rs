@@ -10,6 +10,7 @@ mod pack;
 mod ssa;
 mod variables;
 
+use crate::sort::sort_by_key;
 use crate::{
     Block, Case, Edge, EdgeData, Error, Function, Inst, List, Op, Run, Slot, SlotData, SourcePos, Type, Value,
 };
@@ -376,7 +377,7 @@ impl Draft {
             };
             table.push(Case { value, edge: edge.index().saturating_sub(first) as u32 });
         }
-        table.sort_by_key(|case| case.value);
+        sort_by_key(&mut table, |case| case.value);
         self.tables.push(table.into());
         let op = Op::Switch(self.tables.len() as u32 - 1, Run::new(first..self.edges.len()));
         self.append(Inst::new(op, None, [operand]))

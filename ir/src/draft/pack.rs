@@ -4,6 +4,7 @@
 
 use super::{Draft, DraftBlock, Place};
 use crate::function::BlockData;
+use crate::sort::sort;
 use crate::{Block, EdgeData, Error, Function, Inst, List, Op, Run, Value};
 
 #[derive(Clone, Debug, Default)]
@@ -197,9 +198,10 @@ impl Draft {
 }
 
 /// Renumbers and sorts names. Of several for one entity, the first stays.
-fn renamed<T: Copy + Ord>(names: Vec<(T, Box<str>)>, new: impl Fn(T) -> Option<T>) -> Vec<(T, Box<str>)> {
-    let mut names: Vec<_> = names.into_iter().filter_map(|(old, name)| Some((new(old)?, name))).collect();
-    names.sort_by_key(|entry| entry.0);
-    names.dedup_by_key(|entry| entry.0);
-    names
+fn renamed<T: Copy + Ord>(mut names: Vec<(T, Box<str>)>, new: impl Fn(T) -> Option<T>) -> Vec<(T, Box<str>)> {
+    let renumber = |(index, (old, _)): (usize, &(T, _))| Some((new(*old)?, index));
+    let mut order: Vec<_> = names.iter().enumerate().filter_map(renumber).collect();
+    sort(&mut order);
+    order.dedup_by_key(|entry| entry.0);
+    order.into_iter().map(|(entity, index)| (entity, std::mem::take(&mut names[index].1))).collect()
 }

@@ -14,6 +14,7 @@ use std::ops::Range;
 
 use crate::Block;
 use crate::draft::{Draft, Mention};
+use crate::sort::{sort, sort_by_key};
 use crate::verify::dominance::Dominance;
 
 /// A function is walked this many times over before any leap, and then each variable this many steps.
@@ -120,12 +121,12 @@ impl Tree {
             draft.edges.iter().filter(|edge| dominance.is_reachable(edge.from) && edge.to != Block::ENTRY);
         let joins = edges.filter(|edge| parents[edge.to.index()] != edge.from);
         let mut joins: Vec<_> = joins.map(|edge| (dominance.subtree(edge.from).start, edge.to)).collect();
-        joins.sort_unstable();
+        sort(&mut joins);
         let (sources, mut targets): (Vec<_>, Vec<_>) = joins.into_iter().unzip();
         let mut tree = Tree { dominance, parents, depths, sources, levels: Vec::new() };
         while 1 << tree.levels.len() <= targets.len() {
             let runs = targets.chunks_mut(1 << tree.levels.len());
-            runs.for_each(|run| run.sort_by_key(|&target| tree.parent_place(target)));
+            runs.for_each(|run| sort_by_key(run, |&target| tree.parent_place(target)));
             tree.levels.push(targets.clone());
         }
         tree
@@ -217,7 +218,7 @@ impl Tree {
 
     /// For [`Stops::nearest`].
     fn nearest(&self, mut stops: Vec<Block>) -> Vec<(u32, Block)> {
-        stops.sort_unstable_by_key(|&stop| self.subtree(stop).start);
+        sort_by_key(&mut stops, |&stop| self.subtree(stop).start);
         let (mut nearest, mut above) = (vec![(0, Block::ENTRY)], Vec::new());
         for stop in stops.into_iter().map(Some).chain([None]) {
             let place = stop.map_or(u32::MAX, |stop| self.subtree(stop).start);
