@@ -1,6 +1,8 @@
 //! Why something could not be compiled, linked or looked up.
 
-use crate::{guest, ir};
+#[cfg(feature = "guest")]
+use crate::guest;
+use crate::ir;
 
 /// Any error, as the builder of a lazy function gives it.
 pub type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -104,10 +106,12 @@ pub enum Error {
     },
 
     /// Guest code could not be linked or run.
+    #[cfg(feature = "guest")]
     #[error(transparent)]
     Guest(#[from] guest::Error),
 
     /// A `guest` function did not return: it threw, halted or was killed.
+    #[cfg(feature = "guest")]
     #[error("{0}")]
     Ended(guest::Ending),
 

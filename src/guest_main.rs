@@ -1,7 +1,6 @@
 //! The C `main` of an object whose own is a `guest` function.
 
-use springtail_abi::GUEST_MAIN;
-use springtail_runtime::guest::{MAIN_COUNTS_POLLS, MAIN_HAS_RESULT};
+use springtail_abi::{GUEST_MAIN, MAIN_COUNTS_POLLS, MAIN_HAS_RESULT};
 
 use crate::ir::{CallConv, Error, Linkage, Module, Signature, Type};
 

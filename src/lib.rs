@@ -33,11 +33,14 @@
 //! | Feature | Adds |
 //! | --- | --- |
 //! | `all-targets` | every architecture |
+//! | `guest` | running `guest` functions: processes, the scheduler and the bundled heap |
+//! | `interpreter` | the reference interpreter |
+//! | `self-check` | [`Options::check_allocation`] in a build without debug assertions |
 //! | `object` | object files |
 //! | `gdb` | telling gdb about a JIT's code |
 //! | `disasm` | the disassemblers |
 //! | `wasm` | the WebAssembly translator |
-//! | `cli` | the `springtail` program, and the four before |
+//! | `cli` | the `springtail` program, and the seven before |
 
 mod compile;
 #[cfg(feature = "disasm")]
@@ -45,6 +48,7 @@ mod disasm;
 mod error;
 #[cfg(feature = "object")]
 mod guest_main;
+#[cfg(feature = "interpreter")]
 mod interpret;
 mod jit;
 mod locate;
@@ -57,6 +61,7 @@ pub use compile::Timings;
 #[cfg(feature = "disasm")]
 pub use disasm::disassemble;
 pub use error::{Cause, Error};
+#[cfg(feature = "interpreter")]
 pub use interpret::interpret;
 pub use jit::{CFunction, CResult, CValue, Jit, JitGuard, SharedJit, Trap};
 pub use locate::{Location, locate};
@@ -64,6 +69,7 @@ pub use locate::{Location, locate};
 pub use object::{write_object, write_object_timed};
 pub use options::{Options, ThreadModel};
 pub use springtail_codegen::OptLevel;
+#[cfg(feature = "interpreter")]
 pub use springtail_ir::interp::Stop as InterpretError;
 pub use target::{Arch, System, Target};
 
@@ -103,6 +109,7 @@ pub mod ir {
 /// [`Jit::invoke`] is the short way. The bundled [`Scheduler`](guest::Scheduler) is the next, and one of your own
 /// needs only a [`Thread`](guest::Thread) to run each [`Process`](guest::Process). A collector stops a scheduler's
 /// [`World`](guest::World), and then visits its roots.
+#[cfg(feature = "guest")]
 pub mod guest {
     pub use springtail_runtime::guest::{
         Config, Current, Ending, Error, Interrupter, Limits, Name, Outcome, Process, Processes, Refusal,
@@ -113,6 +120,7 @@ pub mod guest {
 
 /// The bundled collector, for `guest` code: generational, moving, and stopping the world. `docs/heap.md` is the
 /// manual.
+#[cfg(feature = "guest")]
 pub mod heap {
     pub use springtail_runtime::heap::{Handle, Heap, Options, Pauses, Statistics, services};
 }

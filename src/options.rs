@@ -41,7 +41,8 @@ pub struct Options {
     /// if this crate is built with debug assertions.
     pub verify_passes: bool,
     /// Prove of each function that every operand and every root is where the code looks for it, and fail
-    /// rather than give code where one is not. It has the same default.
+    /// rather than give code where one is not. It has the same default. Without debug assertions it needs the
+    /// Cargo feature `self-check`.
     pub check_allocation: bool,
     /// The bytes of address space that a [`Jit`](crate::Jit) reserves for all its code and data, up to
     /// 2 GiB. By default that is 1 GiB on a 64-bit host and 64 MiB on a 32-bit one, or twice what is first
@@ -71,7 +72,7 @@ impl Default for Options {
             annotate: false,
             few_registers: false,
             verify_passes: cfg!(debug_assertions),
-            check_allocation: cfg!(debug_assertions),
+            check_allocation: cfg!(debug_assertions) && springtail_codegen::HAS_CHECKER,
             jit_capacity: None,
             debug_info: false,
             gdb: false,

@@ -24,6 +24,10 @@ pub const IMAGE_SECTION: &str = ".sprtail";
 
 /// The symbol of an object's `guest` function `main`, which leaves that one to C. Its table still says `main`.
 pub const GUEST_MAIN: &str = "main.guest";
+/// A flag of `springtail_main` and `springtail_run`: polls are counted, so no timer is wanted.
+pub const MAIN_COUNTS_POLLS: i32 = 1;
+/// A flag of `springtail_main`: the function returns an exit status.
+pub const MAIN_HAS_RESULT: i32 = 2;
 
 /// The size of the header in bytes.
 pub const HEADER_SIZE: usize = 52;

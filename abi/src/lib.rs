@@ -15,7 +15,8 @@ mod thread;
 mod write;
 
 pub use format::{
-    CODE_FIELD, FrameKind, GUEST_MAIN, GuestState, HEADER_SIZE, IMAGE_SECTION, MAGIC, NOTE_START, VERSION,
+    CODE_FIELD, FrameKind, GUEST_MAIN, GuestState, HEADER_SIZE, IMAGE_SECTION, MAGIC, MAIN_COUNTS_POLLS,
+    MAIN_HAS_RESULT, NOTE_START, VERSION,
 };
 pub use read::{
     FrameTable, FunctionInfo, GuestSafepoint, Position, SafepointInfo, Source, Sources, TrapInfo,

@@ -30,7 +30,7 @@ pub use emit::{CaseTest, Code, Emit, GuestStep, Label, Operands, Place, Source, 
 pub use frame::Frame;
 pub use machine::{Convention, GuestRegisters, Machine, Reg, RegClass, RegSet, Rep, System};
 pub use passes::PASSES;
-pub use pipeline::Compiler;
+pub use pipeline::{Compiler, HAS_CHECKER};
 pub use product::{
     Compile, CompiledFunction, GuardSite, InlinedCall, LibraryCall, OptLevel, Options, Patch, Phase,
     Relocation, RelocationKind, RelocationTarget, Safepoint, SourceMark, Timings, TrapSite, UnwindOp,

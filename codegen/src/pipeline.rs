@@ -14,6 +14,9 @@ use crate::passes::{PASSES, Passes};
 use crate::select::{Selected, Selector};
 use crate::{Compile, CompiledFunction, Emit, Options, Phase, Timings};
 
+/// Whether this build has the allocation checker. Without it, [`Options::check_allocation`] is refused.
+pub const HAS_CHECKER: bool = cfg!(any(feature = "self-check", debug_assertions, test));
+
 /// The compiler for the target `T`.
 pub struct Compiler<T: Emit> {
     target: T,
@@ -96,6 +99,9 @@ impl<T: Emit> Compile for Compiler<T> {
         end_of(Phase::Emit);
 
         if options.check_allocation {
+            if !HAS_CHECKER {
+                return Err(Error::new("`check_allocation` needs the Cargo feature `self-check`"));
+            }
             let checked = check(machine, &context, allocator, emitter.sites(), out);
             checked.map_err(|error| error.in_symbol(module.name(input.id())))?;
             end_of(Phase::Check);

@@ -23,6 +23,7 @@ mod groups;
 mod guard;
 mod guest_builder;
 mod inst;
+#[cfg(feature = "interpreter")]
 pub mod interp;
 mod module;
 mod ops;

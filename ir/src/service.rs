@@ -90,11 +90,13 @@ impl Service {
     }
 
     /// Whether it is the bundled collector's.
+    #[cfg(feature = "interpreter")]
     pub fn is_of_heap(self) -> bool {
         self as usize >= Service::HeapRefill as usize
     }
 
     /// Its signature, with no marks.
+    #[cfg(feature = "interpreter")]
     pub fn signature(self) -> Signature {
         Signature::new(CallConv::C, self.types().0, self.types().1)
     }

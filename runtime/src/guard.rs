@@ -124,5 +124,5 @@ pub unsafe fn invalidate(guard: *const u8) -> Result<(), MemoryError> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn springtail_invalidate(guard: *const u8) {
     // SAFETY: the caller vouches for the guard.
-    unsafe { invalidate(guard) }.unwrap_or_else(|error| crate::guest::fatal(&error.to_string()))
+    unsafe { invalidate(guard) }.unwrap_or_else(|error| crate::failure::fatal(&error.to_string()))
 }

@@ -3,9 +3,12 @@
 //! It needs no compiler, so a Rust program that links generated objects can depend on this crate alone. Its
 //! [`guest`], [`heap`] and [`stack`] are those of the `springtail` crate, and as stable. All else is internal.
 
+mod failure;
 mod first_use;
 mod guard;
+#[cfg(feature = "guest")]
 pub mod guest;
+#[cfg(feature = "guest")]
 pub mod heap;
 mod memory;
 mod os;

@@ -17,6 +17,7 @@ static REGISTERED: RwLock<BTreeMap<usize, FrameTable<'static>>> = RwLock::new(BT
 static WITHDRAWALS: AtomicUsize = AtomicUsize::new(0);
 
 /// How many tables with guest frames have been withdrawn. What was read from one is good until this changes.
+#[cfg(feature = "guest")]
 pub(crate) fn withdrawals() -> usize {
     WITHDRAWALS.load(Ordering::Acquire)
 }
@@ -74,6 +75,7 @@ impl Drop for RegisteredTable {
         let code = self.table.code();
         REGISTERED.write().unwrap_or_else(PoisonError::into_inner).remove(&code.start);
         if self.has_guest_frames {
+            #[cfg(feature = "guest")]
             crate::guest::forget_sites(|address| code.contains(&address));
             WITHDRAWALS.fetch_add(1, Ordering::Release);
         }

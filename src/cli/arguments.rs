@@ -81,6 +81,11 @@ pub enum Command {
         #[command(flatten)]
         compiling: Compiling,
     },
+    /// Print a script that completes these commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 const STATUSES: &str = "Exit status: 1 for bad input, 2 for bad usage, 70 for a trap, an uncaught exception or an exhausted resource.";

@@ -14,7 +14,7 @@ mod wat;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use springtail::{OptLevel, Options, Target};
 use springtail_ir::{self as ir, Module, SymbolKind, Verifier, text};
 
@@ -80,6 +80,12 @@ fn perform(command: Command) -> Result<u8, Failure> {
                 module = after_pass(&module, target, &pass).map_err(|error| origin.failure(error.into()))?;
             }
             output::print(if dot { text::dot(&module) } else { text::print(&module) })?;
+        }
+        Command::Completions { shell } => {
+            // clap_complete would panic at a write that fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "springtail", &mut script);
+            output::print(script)?;
         }
     }
     Ok(0)

@@ -61,7 +61,7 @@ impl Bindings {
     pub fn find_import(&self, name: &str) -> Option<usize> {
         let of_host = || match name {
             "springtail_invalidate" => Some(springtail_runtime::springtail_invalidate as *const u8),
-            _ => crate::guest::services::address(name).or_else(|| springtail_runtime::host_symbol(name)),
+            _ => super::guest::service(name).or_else(|| springtail_runtime::host_symbol(name)),
         };
         self.given.get(name).copied().or_else(|| Some(of_host()? as usize))
     }

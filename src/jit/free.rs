@@ -9,6 +9,7 @@ use super::image::{BatchId, Member};
 use super::install::Record;
 use super::lazy::Lazy;
 use crate::Error;
+#[cfg(feature = "guest")]
 use crate::guest::Stopped;
 use crate::ir::{self, FuncId, Symbol};
 
@@ -16,6 +17,7 @@ use crate::ir::{self, FuncId, Symbol};
 struct Old {
     body: Member,
     uses: Vec<Symbol>,
+    #[cfg_attr(not(feature = "guest"), expect(dead_code))]
     is_guest: bool,
 }
 
@@ -54,6 +56,7 @@ impl Jit {
     /// # Safety
     ///
     /// No process outside that world may be in those bodies.
+    #[cfg(feature = "guest")]
     pub unsafe fn reclaim(&mut self, world: &Stopped) -> usize {
         let mut held = Held::default();
         if self.replaced.0.values().any(|bodies| bodies[0].is_guest) {

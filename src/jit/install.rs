@@ -10,7 +10,7 @@ use springtail_codegen::CompiledFunction;
 
 use super::image::{BatchId, Member};
 use super::lazy::Lazy;
-use super::{Jit, entry};
+use super::{Jit, entry, guest};
 use crate::ir::{CallConv, Declaration, FuncId, Symbol};
 use crate::{Error, OptLevel};
 
@@ -77,6 +77,7 @@ impl Jit {
         level: OptLevel,
     ) -> Result<(), Error> {
         let all: Vec<Symbol> = eager.iter().copied().chain(lazy.iter().map(|it| it.0.into())).collect();
+        all.iter().try_for_each(|&symbol| guest::check_definition(&self.module, symbol))?;
         for (index, &symbol) in all.iter().enumerate() {
             self.module.set_lazy(symbol, index >= eager.len() && self.module.declaration(symbol).is_sealed());
         }

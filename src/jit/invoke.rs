@@ -10,7 +10,6 @@ use super::image::{Image, Member};
 use super::{Jit, describe, guest, list};
 use crate::Error;
 use crate::compile::Compilers;
-use crate::guest::Config;
 use crate::ir::{self, Address, CallConv, FuncId, Linkage, Module, Scalar, Signature, Type, Value};
 
 /// The name of every trampoline, which traces leave out.
@@ -27,7 +26,7 @@ pub(super) struct Call {
     cells: Vec<u64>,
     results: Vec<Type>,
     /// For a `guest` callee.
-    config: Option<Config>,
+    runner: Option<guest::Runner>,
 }
 
 impl Jit {
@@ -52,11 +51,7 @@ impl Jit {
         let mut cells: Vec<u64> =
             [callee as u64].into_iter().chain(args.iter().map(|arg| arg.bits())).collect();
         cells.resize(1 + args.len().max(signature.results.len()), 0);
-        let mut config = (signature.conv == CallConv::Guest).then(|| self.guest_config.clone());
-        if let Some(config) = config.as_mut().filter(|_| self.module.has_counted_polls()) {
-            config.quantum = None;
-        }
-        Ok(Call { trampoline, cells, results: signature.results.to_vec(), config })
+        Ok(Call { trampoline, cells, results: signature.results.to_vec(), runner: self.runner(id) })
     }
 }
 
@@ -69,8 +64,8 @@ impl Call {
         let cells = self.cells.as_mut_ptr().expose_provenance();
         // SAFETY: the trampoline and the cells fit the signature, and the caller vouches for the callee.
         unsafe {
-            match self.config {
-                Some(config) => guest::run(self.trampoline, cells, config)?,
+            match self.runner {
+                Some(runner) => runner.run(self.trampoline, cells)?,
                 None => std::mem::transmute::<*const u8, Native>(self.trampoline as *const u8)(cells),
             }
         }

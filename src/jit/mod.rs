@@ -4,6 +4,7 @@ mod bindings;
 mod entry;
 mod free;
 mod guards;
+#[cfg_attr(not(feature = "guest"), path = "no_guest.rs")]
 mod guest;
 mod image;
 mod install;
@@ -23,6 +24,7 @@ pub use shared::{JitGuard, SharedJit};
 pub use typed::{CFunction, CResult, CValue};
 
 use crate::compile::Compilers;
+#[cfg(feature = "guest")]
 use crate::guest::Config;
 use crate::ir::{self, FuncId, Linkage, Module, Scalar, Signature, Symbol, TrapCode, Type};
 use crate::stack::Position;
@@ -93,8 +95,10 @@ pub struct Jit {
     /// Dropped before the image, which holds the first contents of the thread-local data.
     bindings: Bindings,
     trampolines: Trampolines,
+    #[cfg(feature = "guest")]
     guest_config: Config,
     /// How many words the `guest` code so far pins.
+    #[cfg(feature = "guest")]
     pinned_words: u8,
     image: Image,
 }
@@ -144,7 +148,9 @@ impl Jit {
             compilers: Compilers::new(*target, Options { is_jit: true, ..options }),
             bindings: Bindings::default(),
             trampolines: Trampolines::default(),
+            #[cfg(feature = "guest")]
             guest_config: Config::default(),
+            #[cfg(feature = "guest")]
             pinned_words: 0,
             image: Image::new(target.machine(), options)?,
         })
@@ -161,6 +167,7 @@ impl Jit {
     }
 
     /// How [`invoke`](Jit::invoke) schedules `guest` functions. It uses no timer if the module counts its polls.
+    #[cfg(feature = "guest")]
     pub fn guest_config_mut(&mut self) -> &mut Config {
         &mut self.guest_config
     }

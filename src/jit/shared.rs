@@ -5,11 +5,13 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
+#[cfg(feature = "guest")]
 use std::time::Instant;
 use std::{fmt, ptr};
 
 use super::Jit;
 use super::lazy::Stubs;
+#[cfg(feature = "guest")]
 use crate::guest::World;
 use crate::ir::{FuncId, Scalar};
 use crate::{Cause, Error};
@@ -93,7 +95,7 @@ impl Home {
                     break error.into_inner();
                 }
                 // Coming back waits for any stop to end, and the stopper may want the lock.
-                Err(TryLockError::WouldBlock) if may_idle => World::idle(|| drop(lock(&self.jit))),
+                Err(TryLockError::WouldBlock) if may_idle => super::guest::idle(|| drop(lock(&self.jit))),
                 Err(TryLockError::WouldBlock) => break lock(&self.jit),
             }
         };
@@ -154,6 +156,7 @@ impl SharedJit {
     /// # Safety
     ///
     /// While that world lasts, no process outside it may be in a `guest` function of this JIT that is replaced.
+    #[cfg(feature = "guest")]
     pub unsafe fn reclaim_in(&self, world: &World) {
         let (home, mut due) = (Arc::downgrade(&self.0), Instant::now());
         world.add_stop_hook(home.as_ptr() as usize, move |stopped| {

@@ -343,3 +343,12 @@ mod unix {
         }
     }
 }
+
+#[test]
+fn completions_name_the_commands_and_their_options() {
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let Ending { status, stdout, .. } = with(&format!("completions {shell}"), "");
+        assert!(status == Some(0) && stdout.contains("disasm") && stdout.contains("heap-limit"), "{shell}");
+    }
+    with("completions csh", "").fails(2, &["csh", "bash"]);
+}

@@ -13,7 +13,7 @@ use springtail::ir::{
     AccessFlags, AtomicOp, BinaryOp, CallConv, Condition, ConvertOp, Narrow, OverflowOp, Role, TrapCode,
     Type, UnaryOp,
 };
-use springtail_runtime::guest::MAIN_COUNTS_POLLS;
+use springtail_abi::MAIN_COUNTS_POLLS;
 use springtail_testkit::tools::{Toolchain, find, run};
 
 use crate::{ROOT, built, includes, platform, program};

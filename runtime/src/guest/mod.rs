@@ -30,9 +30,6 @@ mod thread;
 mod trace;
 mod world;
 
-use std::io::Write;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use callback::call;
 pub(crate) use collector::world_of;
 pub use current::Current;
@@ -40,8 +37,6 @@ pub use interrupt::{Interrupter, Timer};
 pub(crate) use marks::forget_sites;
 pub use outcome::{Ending, Error, Outcome, Refusal, Stop};
 pub use process::{Limits, Name, Process};
-#[doc(hidden)]
-pub use program::{MAIN_COUNTS_POLLS, MAIN_HAS_RESULT};
 pub use scheduler::{Config, Remote, Scheduler};
 pub use stopped::{Processes, Scope, Stopped, Visited};
 pub(crate) use system::Pages;
@@ -49,16 +44,6 @@ pub use thread::{Thread, Words};
 pub use trace::{Trace, TraceFrame};
 pub use world::World;
 
+pub(crate) use crate::failure::{fatal, lock};
+
 const WORD: usize = size_of::<usize>();
-
-/// No critical section of the runtime leaves its data half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Ends the program, where it can neither go on nor unwind.
-#[cold]
-pub(crate) fn fatal(message: &str) -> ! {
-    let _ = writeln!(std::io::stderr(), "fatal: {message}");
-    std::process::abort()
-}

@@ -4,16 +4,11 @@ use std::ffi::{c_char, c_int, c_void};
 use std::io::Write;
 use std::{env, ptr};
 
-use springtail_abi::FrameKind;
+use springtail_abi::{FrameKind, MAIN_COUNTS_POLLS, MAIN_HAS_RESULT};
 
 use super::{Config, Ending, Error, Outcome, Process, Scheduler};
 use crate::heap;
 use crate::os::LinkedTables;
-
-/// A flag of [`springtail_main`] and [`springtail_run`]: polls are counted, so no timer is wanted.
-pub const MAIN_COUNTS_POLLS: c_int = 1;
-/// A flag of [`springtail_main`]: the function returns an exit status.
-pub const MAIN_HAS_RESULT: c_int = 2;
 
 const BAD_USAGE: c_int = 2;
 const STOPPED: c_int = 70;

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{MemoryError, Protection};
-use crate::guest::lock;
+use crate::failure::lock;
 use crate::os::{self, Mapping};
 
 /// A part of a [`CodeMemory`](super::CodeMemory). Any thread can patch code through it.

@@ -14,6 +14,8 @@ pub(crate) use memory::{Mapping, Reservation, forks};
 pub use publish::synchronise_cores;
 pub(crate) use publish::{flush, forget_translations};
 pub use symbols::host_symbol;
-pub(crate) use tables::{LinkedTables, each_loaded_object};
+pub(crate) use tables::LinkedTables;
+#[cfg(feature = "guest")]
+pub(crate) use tables::each_loaded_object;
 
 pub use crate::unwind::UnwindTables;

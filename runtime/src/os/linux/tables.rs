@@ -19,6 +19,7 @@ pub struct LinkedTables(Option<Arc<Linked>>);
 
 impl LinkedTables {
     /// Visits the tables of the program and its libraries.
+    #[cfg(feature = "guest")]
     pub fn visit_all(mut visit: impl FnMut(FrameTable<'_>)) {
         each_loaded_object(|object| {
             each_table(object, &mut visit);

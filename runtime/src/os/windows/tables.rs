@@ -27,6 +27,7 @@ pub struct LinkedTables {
 
 impl LinkedTables {
     /// Visits the tables of the program and its libraries.
+    #[cfg(feature = "guest")]
     pub fn visit_all(mut visit: impl FnMut(FrameTable<'_>)) {
         for base in loaded_modules() {
             // SAFETY: the module is held, and each offset but a linker's padding is that of a table in it.
