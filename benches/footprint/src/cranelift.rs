@@ -25,6 +25,7 @@ fn main() {
     module.define_function(square, &mut context).unwrap();
     module.finalize_definitions().unwrap();
     // SAFETY: that is the function's signature, and its module is alive.
-    let square: extern "C" fn(i32) -> i32 = unsafe { std::mem::transmute(module.get_finalized_function(square)) };
+    let square: extern "C" fn(i32) -> i32 =
+        unsafe { std::mem::transmute(module.get_finalized_function(square)) };
     println!("{}", square(12));
 }
