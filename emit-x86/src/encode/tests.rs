@@ -184,6 +184,24 @@ fn prefixes_and_escapes_come_in_the_right_order() {
     });
 }
 
+/// Only these have the short form of the prefix, which has no room for a high base or index.
+#[test]
+fn float_arithmetic_keeps_its_three_operands_under_vex() {
+    check(|case| {
+        let [reg, third] = [case.reg, case.third].map(|reg| Reg::float(reg.number()));
+        let xmm = |reg: Reg| Register::XMM0 + u32::from(reg.number());
+        for (rep, mnemonic) in [(Rep::F32, Mnemonic::Vsubss), (Rep::F64, Mnemonic::Vsubsd)] {
+            let opcode = Scalar::Sub.of(rep);
+            let decoded = case.decode(mnemonic, |code| code.vex(Size::Dword, opcode, reg, case.rm, third));
+            assert_eq!([decoded.op0_register(), decoded.op1_register()], [reg, third].map(xmm));
+            match case.rm {
+                Rm::Reg(reg) => assert_eq!(decoded.op2_register(), xmm(reg)),
+                Rm::Mem(_) => case.check_rm(&decoded, 2, Size::of(rep)),
+            }
+        }
+    });
+}
+
 #[test]
 fn a_constant_takes_the_shortest_move() {
     let case = Case {

@@ -2,4 +2,5 @@
 
 mod algebra;
 mod division;
+mod overlaps;
 mod shapes;
