@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::ptr;
 
 use springtail::ir::Scalar;
+use springtail::{Jit, Options};
 use windows_sys::Win32::System::Memory::{
     MEM_COMMIT, MEM_MAPPED, MEMORY_BASIC_INFORMATION, PAGE_EXECUTE_READ, PAGE_EXECUTE_READWRITE,
     PAGE_READONLY, PAGE_READWRITE, VirtualQuery,
@@ -57,7 +58,8 @@ fn can_unwind(code: *const u8) -> bool {
 fn dropping_a_jit_releases_everything() {
     in_own_process(|| {
         let views_before = mappings();
-        let mut jit = finalized(parse(EVERY_KIND), &[]);
+        // At `-O0` each function keeps its call. A leaf with no frame would need no entry in the unwinder's table.
+        let mut jit = Jit::new(parse(EVERY_KIND), Options::default()).unwrap();
         let mut last = define_successor(&mut jit, "0", None);
         for i in 1..100 {
             last = define_successor(&mut jit, &i.to_string(), Some(last));
