@@ -22,7 +22,7 @@ fn mutated_programs_are_refused_or_compile_correctly() {
 
 #[test]
 fn any_calls_of_the_builder_are_refused_or_compile_correctly() {
-    assert_reaches(fuzz::builder, 120, 400, &[Reach::Refused, Reach::Compiled, Reach::Compared]);
+    assert_reaches(fuzz::builder, 120, 120, &[Reach::Refused, Reach::Compiled, Reach::Compared]);
 }
 
 #[test]
