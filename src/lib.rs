@@ -59,7 +59,7 @@ mod target;
 
 pub use compile::Timings;
 #[cfg(feature = "disasm")]
-pub use disasm::disassemble;
+pub use disasm::{disassemble, disassemble_for_jit};
 pub use error::{Cause, Error};
 #[cfg(feature = "interpreter")]
 pub use interpret::interpret;

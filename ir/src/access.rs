@@ -95,6 +95,7 @@ impl Access {
 
 /// What an address's index is multiplied by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Scale {
     /// 1.
     #[default]

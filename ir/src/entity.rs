@@ -12,11 +12,12 @@ macro_rules! entities {
         impl $name {
             /// The entity at `index` of its table.
             #[inline]
+            #[doc(hidden)]
             pub const fn new(index: usize) -> Self {
                 Self(index as u32)
             }
 
-            /// The entity's place in its table.
+            /// A small number that no other id of its kind has in the same module or function, to index a table by.
             #[inline]
             pub const fn index(self) -> usize {
                 self.0 as usize

@@ -67,8 +67,8 @@ services! {
     HeapAllocateFixed "heap_allocate_fixed" (Word, Word) -> Ref;
     HeapWeak "heap_weak" (Word, Ref) -> Ref;
     HeapOwn "heap_own" (Word, Word) -> Ref;
-    HeapFinalise "heap_finalise" (Ref, Word, Word);
-    HeapFinaliseC "heap_finalise_c" (Ref, Word, Word);
+    HeapAddFinalizer "heap_add_finalizer" (Ref, Word, Word);
+    HeapAddCFinalizer "heap_add_c_finalizer" (Ref, Word, Word);
     HeapAddRoots "heap_add_roots" (Word, Word);
     HeapRemoveRoots "heap_remove_roots" (Word);
     HeapHandle "heap_handle" (Ref) -> Word;

@@ -20,7 +20,7 @@ pub struct Harassment {
 
 pub fn run(module: &Module, main: *const u8, harassment: Harassment) -> End {
     let mut config = Config::default();
-    (config.quantum, config.slice, config.stress) =
+    (config.quantum, config.slice, config.stress_stack) =
         (None, World::slice(module) as usize, harassment.moves_stacks);
     if module.policy().is_some() {
         let heap = config.heap.insert(Default::default());

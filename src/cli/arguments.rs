@@ -105,7 +105,7 @@ pub struct Run {
     pub lazy: bool,
     /// Run guest processes on N threads, or on one for each processor if N is 0
     #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "interpret")]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(0..=Config::MOST_THREADS as u64))]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(0..=Config::MAX_THREADS as u64))]
     pub threads: usize,
     /// Stress modes, for finding faults
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "interpret")]

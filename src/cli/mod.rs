@@ -65,7 +65,7 @@ fn perform(command: Command) -> Result<u8, Failure> {
             if options.timings {
                 compile(&program, target, options)?;
             }
-            let list = if jit { springtail::Jit::disassemble } else { springtail::disassemble };
+            let list = if jit { springtail::disassemble_for_jit } else { springtail::disassemble };
             let listing = list(&program.module, &target, options);
             output::print(listing.map_err(|error| program.origin.failure(error))?)?;
         }

@@ -58,7 +58,7 @@ fn compile_and_call(
     let Program { module, bodies, origin, phases, .. } = program;
     let mut jit = Jit::new(module, options).map_err(|error| origin.failure(error))?;
     let config = jit.guest_config_mut();
-    (config.threads, config.stress) = (arguments.threads, arguments.stress.contains(&Stress::Stack));
+    (config.threads, config.stress_stack) = (arguments.threads, arguments.stress.contains(&Stress::Stack));
     config.stress_gc = arguments.stress.contains(&Stress::Gc);
     let heap = config.heap.get_or_insert_default();
     heap.verify = arguments.stress.contains(&Stress::Verify);

@@ -13,7 +13,7 @@ use springtail_codegen::{
 use springtail_ir::{Block, FuncId, Module, Op, Run, SourcePos, Value, text};
 
 use crate::compile::Compilers;
-use crate::{Arch, Error, Jit, Options, Target};
+use crate::{Arch, Error, Options, Target};
 use decode::Decoder;
 
 /// Verifies and compiles a module, and lists the machine code of each function.
@@ -46,13 +46,11 @@ pub fn disassemble(module: &Module, target: &Target, options: Options) -> Result
     Ok(functions.iter().map(list).collect::<Vec<_>>().join("\n"))
 }
 
-impl Jit {
-    /// [`disassemble`], for the code that a JIT makes rather than an object's. It differs in guards, which are
-    /// no-ops, and in how it finds thread-local data. This process must be able to run the target's code.
-    pub fn disassemble(module: &Module, target: &Target, options: Options) -> Result<String, Error> {
-        target.check_runs_here()?;
-        disassemble(module, target, Options { is_jit: true, ..options })
-    }
+/// [`disassemble`], for the code that a JIT makes rather than an object's. It differs in guards, which are
+/// no-ops, and in how it finds thread-local data. This process must be able to run the target's code.
+pub fn disassemble_for_jit(module: &Module, target: &Target, options: Options) -> Result<String, Error> {
+    target.check_runs_here()?;
+    disassemble(module, target, Options { is_jit: true, ..options })
 }
 
 struct Listing<'a> {

@@ -72,13 +72,13 @@ fallible! {
         let Config { scheduler, limits } = need(config, "config")?;
         let mut heap = scheduler.heap.unwrap_or_default();
         match setting {
-            THREADS if value > guest::Config::MOST_THREADS as i64 => {
-                return Err(misuse(format!("there are at most {} threads", guest::Config::MOST_THREADS)));
+            THREADS if value > guest::Config::MAX_THREADS as i64 => {
+                return Err(misuse(format!("there are at most {} threads", guest::Config::MAX_THREADS)));
             }
             THREADS => scheduler.threads = fit(value, "threads")?,
             QUANTUM => scheduler.quantum = (value != 0).then_some(Duration::from_nanos(fit(value, "quantum")?)),
             SLICE => scheduler.slice = fit(value, "slice")?,
-            STRESS_STACK => scheduler.stress = switch(value)?,
+            STRESS_STACK => scheduler.stress_stack = switch(value)?,
             STRESS_GC => scheduler.stress_gc = switch(value)?,
             EXITS_AFTER => scheduler.exits_after = switch(value)?,
             HEAP_LIMIT => heap.limit = fit(value, "limit")?,

@@ -79,7 +79,7 @@ fallible! {
             let (thread, config) = (Thread::attach()?, &home.tasks.config.scheduler);
             thread.join(&home.world);
             thread.set_slice(config.slice);
-            thread.set_stress(config.stress);
+            thread.set_stress_stack(config.stress_stack);
             if let Some(hook) = config.interrupt_hook.clone() {
                 thread.set_interrupt_hook(move |current| hook(current));
             }

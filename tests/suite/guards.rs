@@ -164,7 +164,7 @@ fn a_site_is_one_no_op_and_in_an_object_a_test() {
     for level in [OptLevel::O0, OptLevel::O2] {
         let mut options = default_options();
         options.level = level;
-        let listing = Jit::disassemble(&module, &Target::host(), options).unwrap();
+        let listing = springtail::disassemble_for_jit(&module, &Target::host(), options).unwrap();
         let lines: Vec<&str> = listing.lines().collect();
         let mut lengths = Vec::new();
         for site in lines.windows(3).filter(|lines| lines[1].ends_with("once @g is invalid")) {

@@ -265,7 +265,7 @@ fn the_jit_gives_the_expected_results() {
             let mut jit = compile(file.module.clone(), level, few_registers);
             failures += &file.failures(&mode, |run| file.invoke(&mut jit, run));
             if file.source.contains("fn guest") {
-                jit.guest_config_mut().stress = true;
+                jit.guest_config_mut().stress_stack = true;
                 failures += &file.failures(&format!("{mode} under stress"), |run| file.invoke(&mut jit, run));
             }
         }

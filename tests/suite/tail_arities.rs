@@ -253,7 +253,7 @@ fn guest_in_the_jit() {
         let start = module.lookup_function("start").unwrap();
         for options in levels() {
             let mut jit = finalized_with(options, module.clone(), &[]);
-            jit.guest_config_mut().stress = is_stressed;
+            jit.guest_config_mut().stress_stack = is_stressed;
             // SAFETY: the ring touches only its own datum, and nothing collects.
             let results = unsafe { jit.invoke(start, &[Scalar::word(0), Scalar::new(Type::Ref, 0)]) };
             check(results.unwrap()[0].bits() as i32);

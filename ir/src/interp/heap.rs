@@ -47,7 +47,7 @@ impl Interpreter<'_> {
         let handles = &mut self.heap.handles;
         Ok(match service {
             Service::HeapRefill if first > FRESH => Err(TrapCode::BadCall),
-            Service::HeapFinalise | Service::HeapFinaliseC if second == 0 => Err(TrapCode::BadCall),
+            Service::HeapAddFinalizer | Service::HeapAddCFinalizer if second == 0 => Err(TrapCode::BadCall),
             Service::HeapAddRoots if first == 0 || !first.is_multiple_of(word.into()) => {
                 Err(TrapCode::BadCall)
             }

@@ -36,15 +36,15 @@ impl Config {
         };
         let mut config = Config::default();
         if let Some(threads) = variable("SPRINGTAIL_THREADS") {
-            let count = threads.parse().ok().filter(|&count| count <= Config::MOST_THREADS);
-            let most = Config::MOST_THREADS;
+            let count = threads.parse().ok().filter(|&count| count <= Config::MAX_THREADS);
+            let most = Config::MAX_THREADS;
             config.threads = count
                 .ok_or(format!("SPRINGTAIL_THREADS is `{threads}`, and not a number from 0 to {most}"))?;
         }
         let heap = config.heap.insert(heap::Options::default());
         for mode in variable("SPRINGTAIL_STRESS").iter().flat_map(|modes| modes.split(',')) {
             match mode {
-                "stack" => config.stress = true,
+                "stack" => config.stress_stack = true,
                 "gc" => config.stress_gc = true,
                 "verify" => heap.verify = true,
                 _ => {

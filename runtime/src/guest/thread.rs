@@ -202,7 +202,7 @@ impl Thread {
     }
 
     /// Moves the running stack at every check, and poisons the old one. This is for tests.
-    pub fn set_stress(&self, is_on: bool) {
+    pub fn set_stress_stack(&self, is_on: bool) {
         self.state.is_stressed.set(is_on);
     }
 

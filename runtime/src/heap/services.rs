@@ -102,7 +102,7 @@ services! {
     }
 
     /// Starts `entry(word, object)` as a process, once, when nothing else reaches the object.
-    fn springtail_heap_finalise(object: usize, entry: *const u8, word: usize) {
+    fn springtail_heap_add_finalizer(object: usize, entry: *const u8, word: usize) {
         heap(|heap, _| {
             let entry = NonNull::new(entry.cast_mut()).ok_or(Refusal::BadCall)?.as_ptr() as usize;
             heap.store().map(|mut store| store.mortals.guest_finalisers.push(object, GuestFinaliser { entry, word }))
@@ -110,7 +110,7 @@ services! {
     }
 
     /// Calls `function(word)`, once, when the object or the heap has gone.
-    fn springtail_heap_finalise_c(object: usize, function: Option<unsafe extern "C" fn(usize)>, word: usize) {
+    fn springtail_heap_add_c_finalizer(object: usize, function: Option<unsafe extern "C" fn(usize)>, word: usize) {
         heap(|heap, _| {
             let finaliser = HostFinaliser { function: function.ok_or(Refusal::BadCall)?, word };
             heap.store().map(|mut store| store.mortals.host_finalisers.push(object, finaliser))

@@ -43,7 +43,7 @@ const DEEP_YIELD: &str = "
 fn a_clone_resumes_three_times_from_one_point() {
     let (jit, mut thread) = (compile(DEEP_YIELD, &[]), Thread::attach().unwrap());
     for is_stressed in [false, true] {
-        thread.set_stress(is_stressed);
+        thread.set_stress_stack(is_stressed);
         let original = step(&mut thread, process(&jit, "start", 100, 7), Stop::Yielded);
         for word in 1..=3 {
             thread.words().user[0].set(word);
@@ -237,7 +237,7 @@ fn the_running_process_is_walked_through_its_callbacks() {
     INNER.store(address(&jit, "inner") as usize, Ordering::Relaxed);
     let mut thread = Thread::attach().unwrap();
     for is_stressed in [false, true] {
-        thread.set_stress(is_stressed);
+        thread.set_stress_stack(is_stressed);
         step(&mut thread, process(&jit, "outer", 0, 10), returned(31, 11));
     }
     assert!(Current::with(|_| ()).is_none());

@@ -89,10 +89,10 @@ fn a_host_thread_collects_and_a_handle_outlives_the_scheduler() {
     }
     let main = "
         import fn c @close(word)
-        import fn c @springtail_heap_finalise_c(ref, word, word)
+        import fn c @springtail_heap_add_c_finalizer(ref, word, word)
         export fn guest @start(%last: word, %null: ref) -> word, ref {
             %word, %box = call @count(%last, 0)
-            call @springtail_heap_finalise_c(%box, @close, 7)
+            call @springtail_heap_add_c_finalizer(%box, @close, 7)
             ret 0, %box
         }
         export fn guest @wait(%unused: word, %null: ref) -> word, ref {

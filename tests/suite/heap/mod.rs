@@ -72,8 +72,8 @@ fn run_body(body: &str, options: &[&str]) -> Ending {
         import fn c @springtail_heap_set_pointer_tags(word)
         import fn c @springtail_heap_own(word, word) -> ref
         import fn c @springtail_heap_add_roots(word, word)
-        import fn c @springtail_heap_finalise(ref, word, word)
-        import fn c @springtail_heap_finalise_c(ref, word, word)";
+        import fn c @springtail_heap_add_finalizer(ref, word, word)
+        import fn c @springtail_heap_add_c_finalizer(ref, word, word)";
     let source = format!("export fn guest @main() {{\n{body}\nret\n}}\n{imports}\n{prelude}");
     feed(&mut springtail(&[&["run", "-"], options].concat()), source)
 }
@@ -116,8 +116,8 @@ fn the_interpreter_refuses_the_same_arguments() {
         ("call @statistic(13)", TrapCode::BadCall),
         ("call @springtail_heap_set_pointer_tags(256)", TrapCode::BadCall),
         ("call @springtail_heap_add_roots(0, 1)", TrapCode::BadCall),
-        ("%box = call @box(1)\ncall @springtail_heap_finalise(%box, 0, 0)", TrapCode::BadCall),
-        ("%box = call @box(1)\ncall @springtail_heap_finalise_c(%box, 0, 0)", TrapCode::BadCall),
+        ("%box = call @box(1)\ncall @springtail_heap_add_finalizer(%box, 0, 0)", TrapCode::BadCall),
+        ("%box = call @box(1)\ncall @springtail_heap_add_c_finalizer(%box, 0, 0)", TrapCode::BadCall),
         ("call @springtail_heap_own(0, 5)", TrapCode::BadProcess),
         (own_twice, TrapCode::BadProcess),
     ] {

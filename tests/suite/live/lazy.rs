@@ -96,7 +96,7 @@ fn a_guest_stub_keeps_its_arguments_as_roots() {
     for level in LEVELS {
         let jit = shared(&source, level, &[]);
         let mut locked = jit.lock().unwrap();
-        locked.guest_config_mut().stress = true;
+        locked.guest_config_mut().stress_stack = true;
         build_last_lazily(&mut locked, |_| {
             let world = Current::with(|current| current.world().cloned()).flatten().unwrap();
             // SAFETY: the program only adds its `ref`s up.

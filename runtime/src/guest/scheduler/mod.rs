@@ -49,8 +49,8 @@ pub struct Config {
     pub quantum: Option<Duration>,
     /// The reductions in a slice. The default is 4,000.
     pub slice: usize,
-    /// See [`Thread::set_stress`].
-    pub stress: bool,
+    /// Moves each stack at every check: see [`Thread::set_stress_stack`].
+    pub stress_stack: bool,
     /// Collects at every safepoint: see [`World::set_stress_hook`].
     pub stress_gc: bool,
     /// The settings of the bundled heap. With `None`, the default, the world is free for any collector.
@@ -66,7 +66,7 @@ pub struct Config {
 
 impl Config {
     /// The most threads that a scheduler starts.
-    pub const MOST_THREADS: usize = 1024;
+    pub const MAX_THREADS: usize = 1024;
 }
 
 impl Default for Config {
@@ -75,7 +75,7 @@ impl Default for Config {
             threads: 1,
             quantum: Some(Duration::from_millis(10)),
             slice: DEFAULT_SLICE,
-            stress: false,
+            stress_stack: false,
             stress_gc: false,
             heap: None,
             on_attach: None,
@@ -90,7 +90,7 @@ impl fmt::Debug for Config {
         let mut fields = f.debug_struct("Config");
         fields.field("threads", &self.threads).field("quantum", &self.quantum).field("slice", &self.slice);
         fields
-            .field("stress", &self.stress)
+            .field("stress_stack", &self.stress_stack)
             .field("stress_gc", &self.stress_gc)
             .field("heap", &self.heap)
             .finish_non_exhaustive()
@@ -175,7 +175,7 @@ impl Scheduler {
         if config.threads == 0 {
             config.threads = thread::available_parallelism().map_or(1, usize::from);
         }
-        config.threads = config.threads.min(Config::MOST_THREADS);
+        config.threads = config.threads.min(Config::MAX_THREADS);
         let queues: Vec<_> = (0..config.threads).map(|_| crossbeam_deque::Worker::new_fifo()).collect();
         let shared = Arc::new_cyclic(|shared| Shared {
             world: World::new(Arc::new(roots::Roots(shared.clone())), config.stress_gc),

@@ -59,7 +59,7 @@ impl Worker {
         let (shared, seen) = (self.shared.clone(), Cell::new(0));
         thread.join(&shared.world);
         thread.set_slice(shared.config.slice);
-        thread.set_stress(shared.config.stress);
+        thread.set_stress_stack(shared.config.stress_stack);
         thread.set_interrupt_hook(move |current| {
             if shared.is_doomed(current.name()) {
                 current.kill();
