@@ -7,7 +7,7 @@ use springtail::{OptLevel, Options, ir};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let text = fs::read_to_string("sum.sir")?;
-    let module = ir::text::parse(&text, "sum.sir").map_err(|faults| format!("sum.sir:{}", faults[0]))?;
+    let module = ir::text::parse(&text, "sum.sir").unwrap_or_else(|faults| panic!("{faults}"));
     let mut options = Options::default();
     options.level = OptLevel::O2;
     let object = springtail::write_object(&module, &env::var("TARGET")?.parse()?, options)?;
