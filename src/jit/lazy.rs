@@ -37,7 +37,18 @@ const C_REGISTERS: [usize; 2] = cfg_select! {
     _ => [6, 8],
 };
 
-pub(super) type Builder = Box<dyn FnMut(&mut Jit, FuncId) -> Result<(), Cause> + Send>;
+type Build = dyn FnMut(&mut Jit, FuncId) -> Result<(), Cause> + Send;
+
+/// The user's closure. It may be dropped in a first call, which cannot unwind, or halfway through an installation.
+pub(super) struct Builder(Box<Build>);
+
+impl Drop for Builder {
+    fn drop(&mut self) {
+        let closure = mem::replace(&mut self.0, Box::new(|_, _| Ok(())));
+        // The panic hook has reported it, and no call is the worse for it.
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| drop(closure)));
+    }
+}
 
 /// What a function's next call has to do first.
 #[derive(Default)]
@@ -61,7 +72,7 @@ impl Jit {
     /// The builder runs on the calling thread, with the JIT locked. It must define the function, and may declare and
     /// define more, lazily too; all of that is then finalised. If it fails or panics, or what it has defined cannot be
     /// compiled, the definitions are discarded and the call [fails](crate::SharedJit::take_failures). The next call
-    /// tries again.
+    /// tries again. A panic while the builder is dropped goes no further than the panic hook.
     pub fn define_lazy(
         &mut self,
         id: FuncId,
@@ -74,7 +85,7 @@ impl Jit {
         if record.is_queued || record.home.is_some() && !is_open {
             return Err(ir::Error::new("it is already defined").in_symbol(self.module.name(id)).into());
         }
-        self.queue(id, Lazy::Builder(Box::new(builder)));
+        self.queue(id, Lazy::Builder(Builder(Box::new(builder))));
         Ok(())
     }
 
@@ -167,7 +178,7 @@ impl Jit {
         let floor = mem::replace(&mut self.floor, (self.module.pending().len(), self.builders.len()));
         self.building = Some(id);
         let result = catching(|| {
-            builder(self, id)?;
+            builder.0(self, id)?;
             let is_defined = self.own_pending().contains(&id.into());
             if !is_defined && matches!(self.record(id.into()).lazy, Lazy::Building) {
                 return Err("its builder did not define it".into());

@@ -54,6 +54,32 @@ fn each_failure_of_a_builder_throws_and_the_next_call_tries_again() {
 }
 
 #[test]
+fn a_builder_that_panics_when_it_is_dropped_still_defines_its_function() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            std::panic::resume_unwind(Box::new("oh dear"));
+        }
+    }
+    let jit = shared("", OptLevel::O0, &[]);
+    let mut locked = jit.lock().unwrap();
+    // The last is dropped with the JIT.
+    for (name, conv) in [("f", CallConv::Guest), ("g", CallConv::C), ("unused", CallConv::C)] {
+        let signature = Signature::new(conv, &[], &[Type::I32]);
+        let (id, bomb) =
+            (locked.module_mut().declare_function(name, Linkage::Local, signature).unwrap(), Bomb);
+        let builder = move |jit: &mut Jit, id: FuncId| -> Result<(), Cause> {
+            let _captured = &bomb;
+            Ok(define_constant(jit.module_mut(), id, 9)?)
+        };
+        locked.define_lazy(id, builder).unwrap();
+    }
+    locked.finalize().unwrap();
+    drop(locked);
+    assert_eq!((call(&jit, "f"), call(&jit, "g"), jit.take_failures().len()), (9, 9, 0));
+}
+
+#[test]
 fn a_missing_import_is_caught_as_an_exception_and_can_be_supplied() {
     extern "C" fn late() -> i32 {
         4
