@@ -13,6 +13,12 @@ pub const MAGIC: [u8; 4] = *b"SPFT";
 /// The version of the format. A reader must refuse any other.
 pub const VERSION: u32 = 1;
 
+/// The version of all that compiled code shares with the runtime and with other objects, and that users are not promised:
+/// the [`context`](crate::context), what its stubs do, the `tail` and `guest` conventions, handler records, and what the
+/// bundled policy knows of the heap. Each table records it. Raise it when code from before a change would go wrong after
+/// it, or the reverse. `tests/suite/stored` notices most such changes.
+pub const INTERFACE: u32 = 1;
+
 /// The start of the ELF note that points to a run of tables: the sizes of its name and descriptor, its type, and
 /// its name. The descriptor follows, and is the signed 32-bit distance from itself to the
 /// first table. The others follow it directly, and then a zero word.
@@ -30,7 +36,9 @@ pub const MAIN_COUNTS_POLLS: i32 = 1;
 pub const MAIN_HAS_RESULT: i32 = 2;
 
 /// The size of the header in bytes.
-pub const HEADER_SIZE: usize = 52;
+pub const HEADER_SIZE: usize = 56;
+/// The size of the part of it that every version has.
+pub const PREAMBLE_SIZE: usize = 20;
 
 /// Where the header holds the signed distance from the start of the table to the start of the code.
 pub const CODE_FIELD: usize = 12;
@@ -38,6 +46,7 @@ pub const CODE_FIELD: usize = 12;
 pub(crate) const VERSION_FIELD: usize = 4;
 pub(crate) const SIZE_FIELD: usize = 8;
 pub(crate) const CODE_SIZE_FIELD: usize = 16;
+pub(crate) const INTERFACE_FIELD: usize = 52;
 
 /// An array of records of `N` fields, sorted by the first, which is an offset in the code.
 #[derive(Clone, Copy)]

@@ -15,11 +15,11 @@ mod thread;
 mod write;
 
 pub use format::{
-    CODE_FIELD, FrameKind, GUEST_MAIN, GuestState, HEADER_SIZE, IMAGE_SECTION, MAGIC, MAIN_COUNTS_POLLS,
-    MAIN_HAS_RESULT, NOTE_START, VERSION,
+    CODE_FIELD, FrameKind, GUEST_MAIN, GuestState, HEADER_SIZE, IMAGE_SECTION, INTERFACE, MAGIC,
+    MAIN_COUNTS_POLLS, MAIN_HAS_RESULT, NOTE_START, PREAMBLE_SIZE, VERSION,
 };
 pub use read::{
-    FrameTable, FunctionInfo, GuestSafepoint, Position, SafepointInfo, Source, Sources, TrapInfo,
+    FrameTable, FunctionInfo, GuestSafepoint, Position, Preamble, SafepointInfo, Source, Sources, TrapInfo,
 };
 pub use thread::{ThreadTables, ThreadWord};
 pub use write::{PositionLink, RootSet, TableBuilder};
@@ -55,19 +55,19 @@ mod tests {
     fn the_bytes_are_those_of_the_documentation_and_equal_records_are_shared() {
         let text = |bytes: &[u8; 4]| i32::from_le_bytes(*bytes);
         let expected: [&[i32]; 13] = [
-            &[text(b"SPFT"), 1, 276, 0, 40, 2, 172, 3, 212, 1, 248, 2, 260],
-            &[1, text(b"f\0\0\0")],                // 52
-            &[2, 0, 0, 0, -8, 16],                 // 60
-            &[4, text(b"a.ml"), 0],                // 84
-            &[84, 7, 0, 0, 0],                     // 96
-            &[0, 0, 0, 0],                         // 116
-            &[1, text(b"g\0\0\0")],                // 132
-            &[84, 9, 0, 132, 96],                  // 140
-            &[4, text(b"four"), 0],                // 160
-            &[0, 20, 52, 32, 0, 32, 8, 160, 0, 0], // 172
-            &[9, 60, 96, 14, 116, 0, 40, 60, 0],   // 212
-            &[18, 3, 96],                          // 248
-            &[12, 0, 16, 140],                     // 260
+            &[text(b"SPFT"), 1, 280, 0, 40, 2, 176, 3, 216, 1, 252, 2, 264, INTERFACE as i32],
+            &[1, text(b"f\0\0\0")],                // 56
+            &[2, 0, 0, 0, -8, 16],                 // 64
+            &[4, text(b"a.ml"), 0],                // 88
+            &[88, 7, 0, 0, 0],                     // 100
+            &[0, 0, 0, 0],                         // 120
+            &[1, text(b"g\0\0\0")],                // 136
+            &[88, 9, 0, 136, 100],                 // 144
+            &[4, text(b"four"), 0],                // 164
+            &[0, 20, 56, 32, 0, 32, 8, 164, 0, 0], // 176
+            &[9, 64, 100, 14, 120, 0, 40, 64, 0],  // 216
+            &[18, 3, 100],                         // 252
+            &[12, 0, 16, 144],                     // 264
         ];
         assert_eq!(example().as_chunks().0.iter().map(text).collect::<Vec<_>>(), expected.concat());
     }
@@ -113,7 +113,7 @@ mod tests {
         table.safepoint(5, roots, PositionLink::default());
         let bytes = table.finish(8).unwrap();
         let fields: Vec<i32> = bytes.as_chunks().0.iter().map(|&field| i32::from_le_bytes(field)).collect();
-        assert_eq!(fields[15..], [2, 1, 2, 4, -16, 9, -24, 24, 40, 7, 9, 16, 0, 8, 52, 24, 3, 5, 60, 0]);
+        assert_eq!(fields[16..], [2, 1, 2, 4, -16, 9, -24, 24, 40, 7, 9, 16, 0, 8, 56, 24, 3, 5, 64, 0]);
 
         let table = FrameTable::new(&bytes).unwrap();
         let code = table.code().start;
@@ -129,5 +129,7 @@ mod tests {
         assert!((0..bytes.len()).all(|length| FrameTable::new(&bytes[..length]).is_none()));
         bytes[4] = 2;
         assert!(FrameTable::new(&bytes).is_none());
+        let Preamble { version, size, code, .. } = Preamble::new(bytes.first_chunk().unwrap()).unwrap();
+        assert_eq!((version, size, code.len()), (2, bytes.len(), 40));
     }
 }

@@ -154,6 +154,29 @@ pub struct TrapInfo<'a> {
     pub position: Option<Position<'a>>,
 }
 
+/// What a frame table of any version says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Preamble {
+    /// Where the table lies.
+    pub address: usize,
+    /// The version of its format.
+    pub version: u32,
+    /// Its whole size in bytes.
+    pub size: usize,
+    /// The addresses of the code that it describes.
+    pub code: Range<usize>,
+}
+
+impl Preamble {
+    /// Reads the start of a table where it lies in memory, or gives `None` if it is not one.
+    pub fn new(bytes: &[u8; PREAMBLE_SIZE]) -> Option<Preamble> {
+        let table = FrameTable { bytes };
+        let (version, size) = (table.field(VERSION_FIELD)?, table.field(SIZE_FIELD)? as usize);
+        let is_table = bytes.starts_with(&MAGIC) && size >= PREAMBLE_SIZE;
+        is_table.then(|| Preamble { address: bytes.as_ptr() as usize, version, size, code: table.code() })
+    }
+}
+
 /// A frame table where it lies in memory. It finds its code relative to its own address.
 #[derive(Clone, Copy, Debug)]
 pub struct FrameTable<'a> {
@@ -161,17 +184,15 @@ pub struct FrameTable<'a> {
 }
 
 impl<'a> FrameTable<'a> {
-    /// The size of the table that starts with `header`, or `None` if that is no header of this version.
-    pub fn size(header: &[u8; HEADER_SIZE]) -> Option<usize> {
-        let table = FrameTable { bytes: header };
-        let [version, size] = [table.field(VERSION_FIELD)?, table.field(SIZE_FIELD)?];
-        (header.starts_with(&MAGIC) && version == VERSION).then_some(size as usize)
-    }
-
     /// The table at the start of `bytes`, or `None` if there is no whole table of this version.
     pub fn new(bytes: &'a [u8]) -> Option<FrameTable<'a>> {
-        let size = FrameTable::size(bytes.first_chunk()?)?;
-        Some(FrameTable { bytes: bytes.get(..size.max(HEADER_SIZE))? })
+        let Preamble { version, size, .. } = Preamble::new(bytes.first_chunk()?)?;
+        (version == VERSION && size >= HEADER_SIZE).then_some(FrameTable { bytes: bytes.get(..size)? })
+    }
+
+    /// The [`INTERFACE`] that its code was compiled for.
+    pub fn interface(&self) -> u32 {
+        self.field(INTERFACE_FIELD).unwrap_or_default()
     }
 
     /// The whole table.

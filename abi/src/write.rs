@@ -123,6 +123,7 @@ impl<'a> TableBuilder<'a> {
         set_field(&mut bytes, VERSION_FIELD, VERSION);
         set_field(&mut bytes, SIZE_FIELD, size as u32);
         set_field(&mut bytes, CODE_SIZE_FIELD, code_size);
+        set_field(&mut bytes, INTERFACE_FIELD, INTERFACE);
         Some(bytes)
     }
 }

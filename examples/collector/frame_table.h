@@ -17,7 +17,7 @@ struct table {
     uint32_t version, size;
     int32_t code;
     uint32_t code_size, function_count, functions, safepoint_count, safepoints, trap_count, traps;
-    uint32_t line_count, lines;
+    uint32_t line_count, lines, interface_version;
 };
 struct function { uint32_t start, size, name, frame_size, frame_kind; };
 struct safepoint { uint32_t return_offset, roots, position; };

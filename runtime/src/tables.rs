@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{PoisonError, RwLock};
-use std::{ptr, slice};
+use std::{fmt, ptr, slice};
 
-use springtail_abi::{FrameTable, HEADER_SIZE};
+use springtail_abi::{FrameTable, PREAMBLE_SIZE, Preamble, VERSION};
 
+use crate::failure::fatal;
 use crate::os::LinkedTables;
 
 /// The tables of every JIT, by the start of their code.
@@ -34,12 +35,36 @@ pub(crate) fn registered_table(address: usize) -> Option<FrameTable<'static>> {
 
 /// # Safety
 ///
-/// A frame table of some version must be at `address`, for as long as the result is used.
-pub(crate) unsafe fn table_at(address: usize) -> Option<FrameTable<'static>> {
-    // SAFETY: no version is shorter than this header, and the header of this version gives the size.
-    unsafe {
-        let size = FrameTable::size(&*(address as *const [u8; HEADER_SIZE]))?;
-        FrameTable::new(slice::from_raw_parts(address as *const u8, size))
+/// A frame table of some version must be at `address`.
+pub(crate) unsafe fn preamble_at(address: usize) -> Option<Preamble> {
+    // SAFETY: every version starts with these bytes.
+    Preamble::new(unsafe { &*(address as *const [u8; PREAMBLE_SIZE]) })
+}
+
+/// # Safety
+///
+/// The table must stay in place for as long as the result is used.
+pub(crate) unsafe fn open(table: &Preamble) -> Result<FrameTable<'static>, Unreadable> {
+    // SAFETY: every version gives its size.
+    let bytes = unsafe { slice::from_raw_parts(table.address as *const u8, table.size) };
+    FrameTable::new(bytes).ok_or(Unreadable { address: table.address, version: table.version })
+}
+
+/// A table in a format that this release does not know.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unreadable {
+    address: usize,
+    version: u32,
+}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "an object has a frame table of version {}, but this runtime reads version {VERSION}; build the object and \
+             the runtime with one release of Springtail",
+            self.version
+        )
     }
 }
 
@@ -59,7 +84,7 @@ impl RegisteredTable {
     /// guest stack hold its code.
     pub unsafe fn new(table: *const u8, has_guest_frames: bool) -> Option<RegisteredTable> {
         // SAFETY: the caller vouches for it, and it is withdrawn on drop.
-        let table = unsafe { table_at(table as usize) }?;
+        let table = unsafe { open(&preamble_at(table as usize)?) }.ok()?;
         REGISTERED.write().unwrap_or_else(PoisonError::into_inner).insert(table.code().start, table);
         Some(RegisteredTable { table, has_guest_frames })
     }
@@ -90,34 +115,40 @@ pub(crate) struct Finder {
 }
 
 impl Finder {
-    /// The table that covers `address`.
+    /// The table that covers `address`. One that cannot be read is fatal, since a walk that ended there would miss roots.
     ///
     /// # Safety
     ///
     /// The code at `address` must stay loaded while the result or `self` is used.
     pub unsafe fn find(&mut self, address: usize) -> Option<FrameTable<'static>> {
+        // SAFETY: the caller vouches for the code.
+        Some(unsafe { self.try_find(address) }?.unwrap_or_else(|table| fatal(&table.to_string())))
+    }
+
+    unsafe fn try_find(&mut self, address: usize) -> Option<Result<FrameTable<'static>, Unreadable>> {
         let covers = |table: &FrameTable<'_>| table.code().contains(&address);
-        self.last = self.last.filter(covers).or_else(|| registered_table(address));
-        if self.last.is_none() {
-            // SAFETY: the caller vouches for the code.
-            self.last = unsafe { self.linked.find(address) };
-        }
-        self.last
+        let found = match self.last.filter(covers).or_else(|| registered_table(address)) {
+            Some(table) => Ok(table),
+            // SAFETY: the caller vouches for the code, which is in the same module as its table.
+            None => unsafe { open(&self.linked.find(address)?) },
+        };
+        self.last = found.ok();
+        Some(found)
     }
 }
 
-/// The frame table that covers the byte at `address`, in any JIT or loaded object of the process.
+/// The frame table that covers the byte at `address`, in any JIT or loaded object of the process, if it can be read.
 ///
 /// # Safety
 ///
 /// If there is generated code at `address`, it must stay loaded while the result is used.
 pub unsafe fn find_table<'a>(address: usize) -> Option<FrameTable<'a>> {
     // SAFETY: the caller vouches for the code.
-    unsafe { Finder::default().find(address) }
+    unsafe { Finder::default().try_find(address) }?.ok()
 }
 
 /// For collectors in C: the frame table that covers the byte at `address`, in any JIT or loaded object of
-/// the process, or null. For a return address, ask for the byte before.
+/// the process, or null. For a return address, ask for the byte before. The table may be of any version.
 ///
 /// # Safety
 ///
@@ -125,5 +156,9 @@ pub unsafe fn find_table<'a>(address: usize) -> Option<FrameTable<'a>> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn springtail_find_table(address: usize) -> *const u8 {
     // SAFETY: the caller vouches for the code.
-    unsafe { find_table(address) }.map_or(ptr::null(), |table| table.bytes().as_ptr())
+    match unsafe { Finder::default().try_find(address) } {
+        Some(Ok(table)) => table.bytes().as_ptr(),
+        Some(Err(table)) => table.address as *const u8,
+        None => ptr::null(),
+    }
 }

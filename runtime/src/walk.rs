@@ -29,7 +29,8 @@ pub struct ExitFrame {
 /// C code. A null `exit` has none. Where C has called back into generated code, walk from the exit record
 /// of each call into C.
 ///
-/// A walk takes locks, the dynamic loader's among them, so it is not for signal handlers.
+/// A walk takes locks, the dynamic loader's among them, so it is not for signal handlers. It aborts with a message
+/// at a frame whose table is in the format of a later release.
 ///
 /// # Safety
 ///

@@ -149,7 +149,7 @@ impl From<guest::Error> for Box<Error> {
         let kind = match error {
             guest::Error::AlreadyAttached => ERROR_MISUSE,
             guest::Error::Deadlock => ERROR_PROCESS,
-            guest::Error::PinnedWords(_) => ERROR_IR,
+            guest::Error::PinnedWords(_) | guest::Error::OtherRelease(_) => ERROR_IR,
             _ => ERROR_SYSTEM,
         };
         Error::new(kind, error)

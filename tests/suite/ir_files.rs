@@ -108,14 +108,15 @@ impl Outcome {
 impl File {
     fn all() -> Vec<File> {
         let folder = crate::program::project("tests/ir");
-        let files: Vec<_> =
+        let mut files: Vec<_> =
             fs::read_dir(folder).unwrap().map(|entry| File::read(&entry.unwrap().path())).collect();
         assert!(!files.is_empty());
+        files.extend(crate::stored::files("operations.sir").map(|path| File::read(&path)));
         files
     }
 
     fn read(path: &Path) -> File {
-        let name = format!("tests/ir/{}", path.file_name().unwrap().display());
+        let name = path.strip_prefix(crate::program::project("")).unwrap().display().to_string();
         let source = fs::read_to_string(path).unwrap();
         let module = parse(&source, &name);
         let mut runs = Vec::new();

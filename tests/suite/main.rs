@@ -44,6 +44,7 @@ mod selection;
 mod sizes;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod stepping;
+mod stored;
 mod symbols;
 mod tail_arities;
 #[cfg(unix)]

@@ -9,7 +9,7 @@ use super::current::Ask;
 use super::fiber::{Fiber, Point};
 use super::stack::Stack;
 use super::thread::State;
-use super::{Ending, Outcome, Process, Refusal, Stop, Thread, Trace, slow, stubs, system};
+use super::{Ending, Error, Outcome, Process, Refusal, Stop, Thread, Trace, fatal, slow, stubs, system};
 
 /// The native stack that must be left for a callback to start, unless that is over a quarter of the whole.
 const NATIVE_MARGIN: usize = 256 << 10;
@@ -28,6 +28,7 @@ pub(super) struct Caller {
 ///
 /// With no running process it makes one, and attaches the thread for the time being if it must. That process has no
 /// scheduler. If the native stack or memory runs short, the outcome is an exception with the [`Refusal`]'s code.
+/// If attaching finds an object of [another release](Error::OtherRelease), it aborts with that message.
 ///
 /// # Safety
 ///
@@ -46,7 +47,10 @@ pub(super) unsafe fn call_then(
     value: usize,
     on_throw: impl FnOnce(&State),
 ) -> Outcome {
-    let _attached = State::with(|_| ()).is_none().then(Thread::attach);
+    let attached = State::with(|_| ()).is_none().then(Thread::attach);
+    if let Some(Err(Error::OtherRelease(message))) = &attached {
+        fatal(message);
+    }
     let result = State::with(|state| {
         let is_alone = state.process.borrow().is_none();
         if is_alone {

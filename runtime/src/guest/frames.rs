@@ -12,7 +12,7 @@ use std::cell::RefCell;
 use springtail_abi::GuestSafepoint;
 
 use super::marks::unmark;
-use super::{WORD, system};
+use super::{WORD, fatal, linked, system};
 use crate::tables::{self, Finder};
 
 const CACHE_SIZE: usize = 256;
@@ -80,9 +80,13 @@ impl Frames {
     #[inline(never)]
     fn look_up(&mut self, return_address: usize) -> Option<()> {
         let Frames { finder, has_checked_cache, .. } = self;
-        // SAFETY: code that a live frame returns to is loaded.
-        let mut find =
-            || unsafe { finder.find(return_address.wrapping_sub(1)) }?.safepoint_at(return_address)?.guest();
+        let mut find = || {
+            // SAFETY: code that a live frame returns to is loaded.
+            let table = unsafe { finder.find(return_address.wrapping_sub(1)) }?;
+            // A library may have been loaded since the check at the start.
+            linked::check_interface(table).unwrap_or_else(|error| fatal(&error.to_string()));
+            table.safepoint_at(return_address)?.guest()
+        };
         let cached = CACHE.try_with(|cache| {
             let mut cache = cache.borrow_mut();
             if !std::mem::replace(has_checked_cache, true) {

@@ -14,6 +14,7 @@ mod fiber;
 mod frames;
 mod held;
 mod interrupt;
+mod linked;
 mod marks;
 mod outcome;
 mod pool;

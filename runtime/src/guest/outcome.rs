@@ -172,6 +172,8 @@ pub enum Error {
     Deadlock,
     /// Two `guest` functions, each given with its count, come from modules that pin different numbers of words.
     PinnedWords([(String, u8); 2]),
+    /// A linked object comes from a release whose code this runtime cannot run. The text says what differs.
+    OtherRelease(String),
 }
 
 impl fmt::Display for Error {
@@ -186,6 +188,7 @@ impl fmt::Display for Error {
                 "@{one} was compiled with `pinned {its}` and @{other} with `pinned {theirs}`, but the modules of a \
                  program must agree"
             ),
+            Error::OtherRelease(message) => f.write_str(message),
         }
     }
 }

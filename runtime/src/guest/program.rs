@@ -4,11 +4,10 @@ use std::ffi::{c_char, c_int, c_void};
 use std::io::Write;
 use std::{env, ptr};
 
-use springtail_abi::{FrameKind, MAIN_COUNTS_POLLS, MAIN_HAS_RESULT};
+use springtail_abi::{MAIN_COUNTS_POLLS, MAIN_HAS_RESULT};
 
-use super::{Config, Ending, Error, Outcome, Process, Scheduler};
+use super::{Config, Ending, Error, Outcome, Process, Scheduler, linked};
 use crate::heap;
-use crate::os::LinkedTables;
 
 const BAD_USAGE: c_int = 2;
 const STOPPED: c_int = 70;
@@ -62,24 +61,6 @@ impl Config {
     }
 }
 
-/// Code that pins fewer words would overwrite the registers of the others.
-fn check_pinned_words() -> Result<(), Error> {
-    let (mut first, mut result) = (None, Ok(()));
-    LinkedTables::visit_all(|table| {
-        let guest = table.functions().find_map(|function| match function.kind {
-            FrameKind::Guest { pinned } => Some((function.name.to_owned(), pinned)),
-            FrameKind::Native => None,
-        });
-        if let Some(guest) = guest {
-            let first = first.get_or_insert_with(|| guest.clone());
-            if first.1 != guest.1 {
-                result = Err(Error::PinnedWords([first.clone(), guest]));
-            }
-        }
-    });
-    result
-}
-
 /// Runs a first process, or reports why not and gives an exit status.
 unsafe fn run(
     entry: *const u8,
@@ -90,7 +71,7 @@ unsafe fn run(
 ) -> Result<Ending, c_int> {
     let mut config = Config::from_environment().map_err(|message| report(message, BAD_USAGE))?;
     config.quantum.take_if(|_| flags & MAIN_COUNTS_POLLS != 0);
-    let ending = check_pinned_words().and_then(|()| {
+    let ending = linked::check_program().and_then(|()| {
         // SAFETY: the caller vouches for the function.
         let main = unsafe { Process::new(entry, word, value) }.map_err(|_| Error::OutOfMemory)?;
         Scheduler::new(Config { exits_after, ..config }).run(main)

@@ -11,7 +11,7 @@ use super::current::Ask;
 use super::fiber::Stress;
 use super::stack::Stack;
 use super::system::SignalStack;
-use super::{Current, Error, Interrupter, Process, Stop, World, slow, stubs};
+use super::{Current, Error, Interrupter, Process, Stop, World, linked, slow, stubs};
 
 /// The reductions in a slice, unless the thread says otherwise.
 pub(super) const DEFAULT_SLICE: usize = 4000;
@@ -128,11 +128,12 @@ pub struct Thread {
 
 impl Thread {
     /// Attaches the calling thread. On Linux it gets an alternate signal stack, and every signal handler that the
-    /// program has by now is set to use one.
+    /// program has by now is set to use one. The first to attach checks for objects of [another release](Error::OtherRelease).
     pub fn attach() -> Result<Thread, Error> {
         if !ATTACHED.get().is_null() {
             return Err(Error::AlreadyAttached);
         }
+        linked::check_once()?;
         let signal_stack = SignalStack::install().ok_or(Error::OutOfMemory)?;
         let state = Rc::new(State {
             context: Arc::new(Context::new()),

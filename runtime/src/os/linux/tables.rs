@@ -7,9 +7,9 @@ use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{ptr, slice};
 
-use springtail_abi::{FrameTable, NOTE_START};
+use springtail_abi::{NOTE_START, Preamble};
 
-use crate::tables::table_at;
+use crate::tables::preamble_at;
 
 static LINKED: Mutex<Option<Arc<Linked>>> = Mutex::new(None);
 
@@ -20,7 +20,7 @@ pub struct LinkedTables(Option<Arc<Linked>>);
 impl LinkedTables {
     /// Visits the tables of the program and its libraries.
     #[cfg(feature = "guest")]
-    pub fn visit_all(mut visit: impl FnMut(FrameTable<'_>)) {
+    pub fn visit_all(mut visit: impl FnMut(Preamble)) {
         each_loaded_object(|object| {
             each_table(object, &mut visit);
             true
@@ -31,12 +31,12 @@ impl LinkedTables {
     ///
     /// # Safety
     ///
-    /// The code at `address` must stay loaded while the result is used.
-    pub unsafe fn find(&mut self, address: usize) -> Option<FrameTable<'static>> {
+    /// The code at `address` must stay loaded during the call.
+    pub unsafe fn find(&mut self, address: usize) -> Option<Preamble> {
         let tables = &self.0.get_or_insert_with(Linked::current).tables;
         let (code, table) = tables[..tables.partition_point(|(code, _)| code.start <= address)].last()?;
         // SAFETY: the table is in the same object as the code, which the caller vouches for.
-        code.contains(&address).then(|| unsafe { table_at(*table) })?
+        code.contains(&address).then(|| unsafe { preamble_at(*table) })?
     }
 }
 
@@ -66,7 +66,7 @@ impl Linked {
         let mut linked = Linked::default();
         each_loaded_object(|object| {
             linked.generation = (object.dlpi_adds, object.dlpi_subs);
-            each_table(object, |table| linked.tables.push((table.code(), table.bytes().as_ptr() as usize)));
+            each_table(object, |table| linked.tables.push((table.code, table.address)));
             true
         });
         linked.tables.sort_unstable_by_key(|(code, _)| code.start);
@@ -75,21 +75,22 @@ impl Linked {
 }
 
 /// Visits the tables of an object that the loader is showing.
-fn each_table(object: &libc::dl_phdr_info, mut visit: impl FnMut(FrameTable<'_>)) {
-            // SAFETY: the loader describes an object that stays loaded during the callback.
-            let segments = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
-            for segment in segments.iter().filter(|segment| segment.p_type == libc::PT_NOTE) {
-                let start = object.dlpi_addr.wrapping_add(segment.p_vaddr) as *const u8;
-                // SAFETY: the same; a note segment lies within a loaded one.
-                let notes = unsafe { slice::from_raw_parts(start, segment.p_memsz as usize) };
-                for mut address in tables_in_notes(notes) {
-                    // SAFETY: such a note points to a run of tables in the same object, which ends in a zero.
-                    while let Some(table) = unsafe { (*(address as *const u32) != 0).then(|| table_at(address)).flatten() } {
-                        visit(table);
-                        address += table.bytes().len();
-                    }
-                }
+fn each_table(object: &libc::dl_phdr_info, mut visit: impl FnMut(Preamble)) {
+    // SAFETY: the loader describes an object that stays loaded during the callback.
+    let segments = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+    // SAFETY: a note points to a run of tables in the same object, which ends in a zero.
+    let next = |address| unsafe { (*(address as *const u32) != 0).then(|| preamble_at(address))? };
+    for segment in segments.iter().filter(|segment| segment.p_type == libc::PT_NOTE) {
+        let start = object.dlpi_addr.wrapping_add(segment.p_vaddr) as *const u8;
+        // SAFETY: a note segment lies within a loaded one.
+        let notes = unsafe { slice::from_raw_parts(start, segment.p_memsz as usize) };
+        for mut address in tables_in_notes(notes) {
+            while let Some(table) = next(address) {
+                address += table.size;
+                visit(table);
             }
+        }
+    }
 }
 
 /// Visits the program and its libraries for as long as `visit` gives true.

@@ -5,14 +5,14 @@
 
 use std::{ptr, slice};
 
-use springtail_abi::{FrameTable, IMAGE_SECTION};
+use springtail_abi::{IMAGE_SECTION, Preamble};
 use windows_sys::Win32::System::Diagnostics::Debug::{IMAGE_FILE_HEADER, IMAGE_SECTION_HEADER};
 use windows_sys::Win32::System::LibraryLoader::{
     GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT, GetModuleHandleExW,
 };
 
 use super::symbols::{holding, loaded_modules};
-use crate::tables::table_at;
+use crate::tables::preamble_at;
 
 /// Where a module has the offset of its PE signature, which the file header follows.
 const SIGNATURE_FIELD: usize = 0x3c;
@@ -28,12 +28,12 @@ pub struct LinkedTables {
 impl LinkedTables {
     /// Visits the tables of the program and its libraries.
     #[cfg(feature = "guest")]
-    pub fn visit_all(mut visit: impl FnMut(FrameTable<'_>)) {
+    pub fn visit_all(mut visit: impl FnMut(Preamble)) {
         for base in loaded_modules() {
             // SAFETY: the module is held, and each offset but a linker's padding is that of a table in it.
             holding(base, || unsafe {
                 let offsets = table_offsets(base.cast())?.iter().filter(|&&offset| offset != 0);
-                offsets.filter_map(|&offset| table_at(base as usize + offset as usize)).for_each(&mut visit);
+                offsets.filter_map(|&offset| preamble_at(base as usize + offset as usize)).for_each(&mut visit);
                 Some(())
             });
         }
@@ -43,15 +43,15 @@ impl LinkedTables {
     ///
     /// # Safety
     ///
-    /// The code at `address` must stay loaded while the result or `self` is used.
-    pub unsafe fn find(&mut self, address: usize) -> Option<FrameTable<'static>> {
+    /// The code at `address` must stay loaded while `self` is used.
+    pub unsafe fn find(&mut self, address: usize) -> Option<Preamble> {
         let search = |(base, offsets): (usize, &[u32])| {
             // A zero is a linker's padding.
             let mut tables =
                 offsets.iter().filter(|&&offset| offset != 0).map(|&offset| base + offset as usize);
             // SAFETY: the tables are in the same module as some code that the caller has vouched for.
             tables
-                .find_map(|table| unsafe { table_at(table) }.filter(|table| table.code().contains(&address)))
+                .find_map(|table| unsafe { preamble_at(table) }.filter(|table| table.code.contains(&address)))
         };
         search(self.last).or_else(|| {
             let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
