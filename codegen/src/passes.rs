@@ -37,11 +37,11 @@ impl Passes {
     ) -> Result<(Cow<'a, Function>, Origins), Error> {
         let Passes { polls, promoter, optimiser, expander, legaliser, verifier } = self;
         let (module, id, optimises) = (input.module(), input.id(), options.level == OptLevel::O2);
-        let refuse = |error: Error| Error::new(error.message()).in_symbol(module.name(id));
         let (mut function, mut origins) = (Cow::Borrowed(input.function()), Origins::default());
         // The policy's functions, once the function calls them.
         let mut forced = Vec::new();
         for &pass in PASSES {
+            let refuse = |error: Error| error.of_pass(pass).in_symbol(module.name(id));
             // Inlining gives the optimiser more to do: slots whose address it passed, and choices to skip.
             let is_due = !pass.starts_with("re") || !origins.inlined.is_empty();
             match pass {
@@ -76,8 +76,7 @@ impl Passes {
             }
             // Signatures keep their `i64`s, so legalised code does not verify.
             if options.verify_passes && pass != "legalise" && matches!(function, Cow::Owned(_)) {
-                let blame = |error| Error::new(format!("the pass `{pass}` has made invalid code: {error}"));
-                verifier.verify_output(module, id, &function).map_err(blame)?;
+                verifier.verify_output(module, id, &function).map_err(|error| error.of_pass(pass))?;
             }
             if Some(pass) == last {
                 break;

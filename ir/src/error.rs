@@ -28,8 +28,18 @@ use crate::{Block, SourcePos, Value};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<Details>);
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Kind {
+    #[default]
+    Refusal,
+    /// A function has outgrown the IR, as a pass may make a valid one do.
+    Overflow,
+    Internal,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Details {
+    kind: Kind,
     message: String,
     symbol: Option<String>,
     block: Option<(Block, String)>,
@@ -43,6 +53,26 @@ impl Error {
     #[doc(hidden)]
     pub fn new(message: impl Into<String>) -> Error {
         Error(Box::new(Details { message: message.into(), ..Details::default() }))
+    }
+
+    /// A fault that the compiler has found in its own work.
+    #[cold]
+    #[doc(hidden)]
+    pub fn internal(message: impl Into<String>) -> Error {
+        Error(Box::new(Details { kind: Kind::Internal, message: message.into(), ..Details::default() }))
+    }
+
+    pub(crate) fn mark_as_overflow(&mut self) {
+        self.0.kind = Kind::Overflow;
+    }
+
+    /// The error for `pass`, if this is what came of its output. Only a function's size can be the program's fault.
+    #[doc(hidden)]
+    pub fn of_pass(self, pass: &str) -> Error {
+        match self.0.kind {
+            Kind::Overflow => Error::new(self.message()),
+            _ => Error::internal(format!("the pass `{pass}` has made invalid code: {self}")),
+        }
     }
 
     /// Places the error in the function or datum called `name`.
@@ -77,6 +107,11 @@ impl Error {
     /// The cause alone.
     pub fn message(&self) -> &str {
         &self.0.message
+    }
+
+    /// Whether the fault is Springtail's and not the module's: one of the compiler's checks of itself has failed.
+    pub fn is_internal(&self) -> bool {
+        self.0.kind == Kind::Internal
     }
 
     /// The name of the function or datum at fault.

@@ -85,7 +85,7 @@ pub(crate) fn check<Form>(
         let inst = source.inst(selection.nodes[node].inst);
         let (text, position) =
             (text::print_inst(source.module, source.function, inst), source.function.position(inst));
-        Error::new(format!("the compiler's register allocation is wrong: {cause}"))
+        Error::internal(format!("the compiler's register allocation is wrong: {cause}"))
             .at_inst(inst, text, position)
     })
 }

@@ -49,8 +49,9 @@ impl Draft {
 
     #[cold]
     fn overflow(&mut self, limit: usize, things: &str) -> bool {
-        if !std::mem::replace(&mut self.is_full, true) {
+        if !std::mem::replace(&mut self.is_full, true) && self.error.is_none() {
             self.fail(&format!("the function passes the limit of {limit} {things}"));
+            self.error.iter_mut().for_each(crate::Error::mark_as_overflow);
         }
         false
     }
