@@ -194,16 +194,16 @@ impl Simplifier<'_> {
         is_tail: bool,
         heat: Heat,
     ) -> Option<Rc<Body<'static>>> {
+        let sites = std::iter::successors(scope.site.as_ref(), |site| site.outer);
+        // Even a policy's function can come back to itself, through an address that it is given.
+        if sites.clone().any(|site| site.callee == callee) {
+            return None;
+        }
         if self.forced.contains(&callee) {
             return self.prepare(callee);
         }
-        let mut sites = std::iter::successors(scope.site.as_ref(), |site| site.outer);
-        let has_room = self.out.graph.nodes.len() < self.most_nodes && sites.clone().count() < MOST_DEPTH;
-        if !has_room
-            || heat == Heat::Cold
-            || sites.any(|site| site.callee == callee)
-            || !self.may_inline(callee)
-        {
+        let has_room = self.out.graph.nodes.len() < self.most_nodes && sites.count() < MOST_DEPTH;
+        if !has_room || heat == Heat::Cold || !self.may_inline(callee) {
             return None;
         }
         let body = self.prepare(callee)?;
