@@ -26,7 +26,9 @@ pub const SHAPES: &[Shape] = &[
     Shape::new("live-values", 3, |out, steps| live_values(out, steps, false)),
     Shape::new("carried-values", 7, |out, steps| live_values(out, steps, true)),
     Shape::new("carried-sums", 7, carried_sums),
+    Shape::new("nested-values", 7, nested_values),
     Shape::new("parameters", 3, parameters),
+    Shape::new("continues", 4, continues),
     Shape::new("slots", 4, slots),
     Shape::new("calls", 2, calls),
     Shape::new("inlined-calls", 1, inlined_calls),
@@ -157,6 +159,28 @@ fn carried_sums(out: &mut String, steps: usize) {
     put!(out, "b{steps}(%n: i64):");
     (0..steps).for_each(|i| put!(out, "store [@cell], %v{i}"));
     put!(out, "%m = sub %n, {steps}\n%c = sgt %m, %x\nbr %c, b{steps}(%m), done\ndone:");
+    sum(out, steps);
+}
+
+/// Values from outside a nest of loops, all used in the innermost.
+fn nested_values(out: &mut String, steps: usize) {
+    (0..steps).for_each(|i| put!(out, "%v{i} = mul %x, {}", 2 * i + 7));
+    (0..steps).for_each(|i| put!(out, "jump head{i}\nhead{i}:"));
+    (0..steps).for_each(|i| put!(out, "store [@cell], %v{i}"));
+    for i in (0..steps).rev() {
+        put!(out, "%l{i}: i32 = atomic_load [@cell + 4]\nbr %l{i}, head{i}, foot{i}\nfoot{i}:");
+    }
+    sum(out, steps);
+}
+
+/// Many edges to one block, which only passes many arguments on.
+fn continues(out: &mut String, steps: usize) {
+    for i in 0..steps {
+        put!(out, "%c{i} = eq %x, {i}\nbr %c{i}, continue, on{i}\non{i}:");
+    }
+    let params = (0..steps).map(|i| format!("%v{i}: i64")).collect::<Vec<_>>().join(", ");
+    let [ones, xs] = ["1", "%x"].map(|arg| vec![arg; steps].join(", "));
+    put!(out, "jump top({ones})\ncontinue:\njump top({xs})\ntop({params}):");
     sum(out, steps);
 }
 

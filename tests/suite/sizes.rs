@@ -24,21 +24,28 @@ fn every_shape_gives_the_interpreters_result() {
     }
 }
 
-/// Loops this deep have live sets too large to keep, and would overflow the stack of a pass that recursed.
+/// At this size the passes have spent their budgets, live sets are too large to keep, and a pass that recursed would
+/// overflow its stack.
 #[test]
-fn depth_takes_no_stack() {
-    for shape in SHAPES.iter().filter(|shape| ["chain", "nest", "tangle"].contains(&shape.name)) {
+fn large_functions_take_no_stack_and_make_code_in_proportion() {
+    const INSTRUCTIONS: usize = 12_000;
+    for (index, shape) in SHAPES.iter().enumerate() {
         let run = || {
-            let module = parse(&shape.text(12_000, true), shape.name);
+            let module = parse(&shape.text(INSTRUCTIONS, index % 2 == 1), shape.name);
             let (f, args) = (module.lookup_function("f").unwrap(), [Scalar::from(3_i64)]);
-            // SAFETY: the module touches only its own data.
-            [OptLevel::O0, OptLevel::O2]
-                .map(|level| unsafe { compile(module.clone(), level, false).invoke(f, &args) })
+            [OptLevel::O0, OptLevel::O2].map(|level| {
+                let mut options = Options::default();
+                (options.level, options.jit_capacity) = (level, Some(100 * INSTRUCTIONS));
+                let mut jit = Jit::new(module.clone(), options).unwrap();
+                jit.finalize().unwrap_or_else(|error| panic!("{} at {level:?}: {error}", shape.name));
+                // SAFETY: the module touches only its own data.
+                unsafe { jit.invoke(f, &args) }.unwrap()
+            })
         };
         let small = thread::Builder::new().stack_size(96 << 10);
         let [quick, optimised] =
             thread::scope(|scope| small.spawn_scoped(scope, run).unwrap().join().unwrap());
-        assert_eq!(quick.unwrap(), optimised.unwrap(), "{}", shape.name);
+        assert_eq!(quick, optimised, "{}", shape.name);
     }
 }
 

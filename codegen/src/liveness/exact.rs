@@ -174,7 +174,9 @@ impl Pass<'_> {
     fn guess_at_headers(&mut self, function: &Function, cfg: &Cfg, selection: &Selection) {
         refill(&mut self.state.stamps, function.blocks().len(), Value::NONE);
         let guess = Outlook { next: NextUse::beyond(GUESS), soon: GUESS, before_call: GUESS };
-        for &(value, block) in self.state.uses.items() {
+        // Any other value is live at each header on its way out, so this costs no more than the sets did.
+        let uses = self.state.uses.items().iter();
+        for &(value, block) in uses.filter(|usage| !self.found.forecasts[usage.0.index()].is_resident) {
             let origin = selection.value(value).block;
             let mut around = cfg.innermost_loop(block).filter(|_| !cfg.block(block).is_cold);
             while let Some(header) = around.filter(|&header| cfg.is_forward(origin, header))

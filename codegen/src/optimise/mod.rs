@@ -50,6 +50,8 @@ use walk::{Entrance, Scope};
 
 /// Inlining stops once a function has this many values for each that it had, and this many more.
 const MOST_GROWTH: (usize, usize) = (8, 600);
+/// The same for the arguments that edges take on by skipping blocks.
+const MOST_COPIED_ARGS: (usize, usize) = (4, 4000);
 
 /// After a function with more values, the pass gives its memory back for the later phases to use.
 const MOST_KEPT: usize = 1500;
@@ -97,6 +99,8 @@ struct Simplifier<'a> {
     forced: &'a [FuncId],
     /// Nothing small is inlined into a graph of this size.
     most_nodes: usize,
+    /// How many more arguments may be copied to edges that skip a block. Many edges may skip to one long list.
+    spare_args: usize,
     /// Where a tail call of the function itself goes.
     top: Option<Label>,
     out: &'a mut Builder,
@@ -134,6 +138,7 @@ impl Optimiser {
             is_thorough: plan.is_thorough,
             forced: plan.forced,
             most_nodes: if plan.inlines { MOST_GROWTH.0 * size + MOST_GROWTH.1 } else { 0 },
+            spare_args: MOST_COPIED_ARGS.0 * size + MOST_COPIED_ARGS.1,
             top: None,
             out: &mut self.out,
             values: &mut self.values,

@@ -331,10 +331,11 @@ impl Simplifier<'_> {
         loop {
             let (to, args) = (function.edge(edge).to, self.list(scope, function.edge(edge).args));
             let may_skip = scope.body.blocks[to.index()].only_chooses && !scope.body.is_irreducible;
-            match (may_skip && skips < MOST_SKIPS).then(|| self.skip(scope, to, args)).flatten() {
-                Some(next) => (edge, skips) = (next, skips + 1),
-                None => return (scope.label(to), args),
-            }
+            let next = (may_skip && skips < MOST_SKIPS).then(|| self.skip(scope, to, args)).flatten();
+            let affordable =
+                |next| Some((next, self.spare_args.checked_sub(function.edge(next).args.len())?));
+            let Some((next, spare_args)) = next.and_then(affordable) else { return (scope.label(to), args) };
+            (edge, skips, self.spare_args) = (next, skips + 1, spare_args);
         }
     }
 
