@@ -249,6 +249,15 @@ impl<Form> Scan<'_, Form> {
         let refs = offsets.len().saturating_sub(safepoint.guest.map_or(0, |it| it.stackptr_count as usize));
         let mut listed: Vec<Word> =
             offsets.iter().enumerate().map(|(at, &offset)| (at >= refs, offset)).collect();
+        listed.sort_unstable_by_key(|word| word.1);
+        if let Some(pair) = listed.windows(2).find(|pair| pair[0].1 == pair[1].1) {
+            refute!("the safepoint lists {} twice", Spot::Frame(pair[0].1));
+        }
+        if let Some(word) =
+            listed.iter().find(|word| (word.1 & !1) % subject.machine.word.bytes() as i32 != 0)
+        {
+            refute!("the safepoint lists {}, which is not aligned", Spot::Frame(word.1));
+        }
         listed.sort_unstable();
         let mut slots = Trie::EMPTY;
         for &value in &self.live {

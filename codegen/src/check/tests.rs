@@ -190,6 +190,11 @@ fn wrong_roots_are_refused() {
         allocation.root_slots.insert(1, Root { is_stackptr: false, offset: -8 });
         allocation.call_roots.iter_mut().filter(|roots| **roots == (0..1)).for_each(|roots| roots.end = 2);
     });
+    refuses(CALLS, "twice", |_, allocation| {
+        allocation.root_slots.insert(1, allocation.root_slots[0]);
+        allocation.call_roots.iter_mut().filter(|roots| **roots == (0..1)).for_each(|roots| roots.end = 2);
+    });
+    refuses(CALLS, "is not aligned", |_, allocation| allocation.root_slots[0].offset -= 4);
     // The slot is listed, but holds something else.
     refuses(CALLS, "are taken from integer register 0", |_, allocation| {
         *store(allocation, Rep::I64).0 = Origin::Place(Place::Reg(Reg::int(0)));

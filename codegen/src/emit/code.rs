@@ -332,3 +332,50 @@ impl<S: Spans> Code<S> {
         out.extend_from_slice(&self.bytes[copied..]);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A jump that is just its distance, in one byte or in four.
+    #[derive(Clone, Copy, Debug)]
+    struct Jump;
+
+    impl Spans for Jump {
+        fn size(self, distance: i64) -> u8 {
+            if i8::try_from(distance).is_ok() { 1 } else { 4 }
+        }
+
+        fn write(self, size: u8, distance: i64, out: &mut Vec<u8>) {
+            out.extend(&distance.to_le_bytes()[..size.into()]);
+        }
+    }
+
+    /// Each jump only just reaches over the next, and the last does not reach. So one more grows in each round.
+    #[test]
+    fn jumps_that_push_each_other_out_of_range_all_arrive() {
+        let mut code = Code::default();
+        let labels: Vec<_> = (0..4 * PATIENT_ROUNDS).map(|_| code.label()).collect();
+        let mut starts = Vec::new();
+        for (index, &label) in labels.iter().enumerate() {
+            starts.push(code.label());
+            code.bind(starts[index]);
+            code.span(Jump, label);
+            code.extend(&[0; 26]);
+            labels[..index].last().into_iter().for_each(|&earlier| code.bind(earlier));
+            code.extend(&[0; 73]);
+        }
+        code.extend(&[0; 100]);
+        code.bind(labels[labels.len() - 1]);
+        code.start_data();
+        let mut bytes = Vec::new();
+        let size = code.relax();
+        code.write(&mut bytes);
+        assert_eq!((bytes.len() as u64, size as usize), (size, 103 * labels.len() + 100));
+        for (start, label) in starts.into_iter().zip(labels) {
+            let start = code.address(start);
+            let distance = u32::from_le_bytes(*bytes[start as usize..].first_chunk().unwrap());
+            assert_eq!(start + distance, code.address(label));
+        }
+    }
+}
