@@ -1,12 +1,13 @@
-//! Compares compiled code with the interpreter, and shrinks a program that fails.
+//! Compares compiled code with the interpreter.
 
 use std::{panic, thread};
 
 use springtail_ir::interp::Stop;
-use springtail_ir::{Module, WordSize, text};
-use springtail_testkit::programs::{Plan, reference};
+use springtail_ir::{Module, WordSize};
+use springtail_testkit::programs::{End, reference};
 
-use crate::{Way, native};
+use crate::native::{self, Runner};
+use crate::{Way, apart};
 
 /// What is wrong with a program.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,41 +24,34 @@ impl Failure {
     }
 }
 
-/// The first of `ways` in which compiled code does not do as the interpreter does. It is an error if the program is
-/// too costly to be a test.
+/// The first of `ways` in which compiled code does not do as the interpreter does. It is an error if the program
+/// compiles, but is too costly to run.
 pub fn miscompilation(module: &Module, ways: &[Way]) -> Result<Option<Failure>, Stop> {
-    let expected = match reference(module, WordSize::HOST) {
-        Ok(outcome) => outcome.to_string(),
-        Err(stop @ Stop::Exhausted(_)) => return Err(stop),
-        Err(stop) => return Ok(Some(Failure { way: 0, cause: format!("Invalid: {stop}") })),
-    };
-    Ok(ways.iter().enumerate().find_map(|(index, way)| {
-        let actual = native::outcome(module, way);
-        let kind = actual.split_once(':').map_or("Differs", |(kind, _)| kind);
-        let Way { name, harassment, .. } = way;
-        (actual != expected).then(|| Failure {
-            way: index,
-            cause: format!(
-                "{kind}: at {name}, {harassment:?}\ninterpreted: {expected}\ncompiled:    {actual}"
-            ),
-        })
-    }))
+    compare(module, ways, |_| apart::run)
 }
 
-/// The text of the smallest program that `plan` shrinks to with the same kind of failure, which a comment gives.
-pub fn shrink<W>(
-    plan: Plan,
-    mut failure: Failure,
-    ways: &[W],
-    fault: impl Fn(&Module, &[W]) -> Option<Failure>,
-) -> String {
-    let way = &ways[failure.way..=failure.way];
-    let plan = plan.minimise(|plan| {
-        let found = fault(&plan.module(), way).filter(|found| found.kind() == failure.kind());
-        found.map(|found| failure = found).is_some()
-    });
-    let comment: String = failure.cause.lines().map(|line| format!("; {line}\n")).collect();
-    format!("{comment}\n{}", text::print(&plan.module()))
+/// The same, where `runner` says how to run a program that should end so.
+pub(crate) fn compare(
+    module: &Module,
+    ways: &[Way],
+    runner: fn(End) -> Runner,
+) -> Result<Option<Failure>, Stop> {
+    let outcome = reference(module, WordSize::HOST);
+    let (expected, run): (_, Runner) = match &outcome {
+        Ok(outcome) => (outcome.to_string(), runner(outcome.end)),
+        // It must still compile.
+        Err(Stop::Exhausted(_)) => (String::new(), |_, _| String::new()),
+        Err(stop) => return Ok(Some(Failure { way: 0, cause: format!("Invalid: {stop}") })),
+    };
+    for (index, way) in ways.iter().enumerate() {
+        let actual = native::outcome(module, way, run);
+        if actual != expected {
+            let kind = actual.split_once(':').map_or("Differs", |(kind, _)| kind);
+            let cause = format!("{kind}: at {way}\ninterpreted: {expected}\ncompiled:    {actual}");
+            return Ok(Some(Failure { way: index, cause }));
+        }
+    }
+    outcome.map(|_| None)
 }
 
 /// Generated frames can be large, and a forked child keeps the stack of the thread that made it.

@@ -1,7 +1,7 @@
 //! A child that is a forked process, and writes how it ended into shared memory.
 
-use std::ffi::c_int;
-use std::{mem, ptr, slice};
+use std::ffi::{CStr, c_int};
+use std::{mem, panic, ptr};
 
 use springtail::{Jit, stack};
 
@@ -14,30 +14,66 @@ const SIGNALS: [c_int; 7] =
 
 /// Runs the JIT's program, and gives the child's report.
 pub fn run(jit: &Jit, harassment: Harassment) -> String {
-    (0..10).find_map(|_| run_in_child(jit, harassment)).expect("a child starts")
+    let attempt =
+        |_| run_in_child(jit, harassment).ok_or(()).inspect_err(|()| eprintln!("A child was stuck.")).ok();
+    (0..10).find_map(attempt).expect("a child starts")
 }
 
 /// `None` if the child could not start, because another thread held a lock at the fork.
 fn run_in_child(jit: &Jit, harassment: Harassment) -> Option<String> {
-    // SAFETY: the mapping is new, and each process uses it in turn. The child never returns.
+    let shared = Shared::new([0; REPORT_SIZE]);
+    // SAFETY: each process uses the report in turn.
+    let status = in_child(|| Child::new(jit, harassment, unsafe { &mut *shared.get() }).run(prepare));
+    // SAFETY: the child has ended.
+    let report = CStr::from_bytes_until_nul(unsafe { &*shared.get() }).unwrap_or_default().to_string_lossy();
+    let was_stuck = libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGALRM;
+    match report.is_empty() {
+        true => (!was_stuck).then(|| format!("Died: status {status:#x}")),
+        false => Some(report.into_owned()),
+    }
+}
+
+/// Does `work` in a new process that dumps no core, and gives its status.
+pub(crate) fn in_child(work: impl FnOnce()) -> c_int {
+    // SAFETY: the child never returns.
     unsafe {
-        let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
-        let shared = libc::mmap(ptr::null_mut(), REPORT_SIZE, access, sharing, -1, 0);
-        assert_ne!(shared, libc::MAP_FAILED);
         let pid = libc::fork();
         assert!(pid >= 0, "fork failed");
         if pid == 0 {
-            Child::new(jit, harassment, slice::from_raw_parts_mut(shared.cast(), REPORT_SIZE)).run(prepare);
+            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+            let outcome = panic::catch_unwind(panic::AssertUnwindSafe(work));
+            libc::_exit(outcome.is_err().into());
         }
         let mut status = 0;
         while libc::waitpid(pid, &mut status, 0) != pid {}
-        let report = std::ffi::CStr::from_ptr(shared.cast()).to_string_lossy().into_owned();
-        libc::munmap(shared, REPORT_SIZE);
-        let was_stuck = libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGALRM;
-        match report.is_empty() {
-            true => (!was_stuck).then(|| format!("Died: status {status:#x}")),
-            false => Some(report),
+        status
+    }
+}
+
+/// A value that this process shares with its children.
+pub(crate) struct Shared<T: Copy>(*mut T);
+
+impl<T: Copy> Shared<T> {
+    pub fn new(value: T) -> Shared<T> {
+        let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+        // SAFETY: the mapping is new, and large enough.
+        unsafe {
+            let start = libc::mmap(ptr::null_mut(), size_of::<T>(), access, sharing, -1, 0);
+            assert_ne!(start, libc::MAP_FAILED);
+            start.cast::<T>().write(value);
+            Shared(start.cast())
         }
+    }
+
+    pub fn get(&self) -> *mut T {
+        self.0
+    }
+}
+
+impl<T: Copy> Drop for Shared<T> {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own.
+        unsafe { libc::munmap(self.0.cast(), size_of::<T>()) };
     }
 }
 
@@ -50,7 +86,6 @@ fn prepare() {
         // The runtime has locks of its own, which are taken later if at all.
         libc::alarm(60);
 
-        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
         libc::setrlimit(
             libc::RLIMIT_CPU,
             &libc::rlimit { rlim_cur: SECONDS_OF_CPU, rlim_max: 2 * SECONDS_OF_CPU },

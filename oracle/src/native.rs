@@ -17,6 +17,9 @@ use crate::{Way, apart};
 
 pub(crate) const REPORT_SIZE: usize = 4096;
 
+/// Runs a JIT's program, and tells how it ended.
+pub(crate) type Runner = fn(&Jit, Harassment) -> String;
+
 /// The state of a child.
 pub(crate) struct Child<'a> {
     jit: &'a Jit,
@@ -31,8 +34,8 @@ thread_local! {
 }
 
 pub(crate) fn child() -> &'static mut Child<'static> {
-    // SAFETY: the child sets it before any generated code runs, has one thread, and never returns. A fault's
-    // handler may interrupt another use, but ends the child.
+    // SAFETY: the child sets it before any generated code runs, and has one thread. A fault's handler may
+    // interrupt another use, but ends the child.
     unsafe { &mut *CHILD.get().cast() }
 }
 
@@ -44,10 +47,15 @@ pub fn compile(module: &Module, way: &Way) -> Result<Jit, springtail::Error> {
     jit.finalize().map(|()| jit)
 }
 
-/// The text of the program's [`Outcome`], or of whatever went wrong instead.
-pub fn outcome(module: &Module, way: &Way) -> String {
+pub(crate) fn is_internal(error: &springtail::Error) -> bool {
+    matches!(error, springtail::Error::Ir(error) if error.is_internal())
+}
+
+/// The text of the program's [`Outcome`] when `run` runs it, or of whatever went wrong instead.
+pub(crate) fn outcome(module: &Module, way: &Way, run: Runner) -> String {
     match panic::catch_unwind(panic::AssertUnwindSafe(|| compile(module, way))) {
-        Ok(Ok(jit)) => apart::run(&jit, way.harassment),
+        Ok(Ok(jit)) => run(&jit, way.harassment),
+        Ok(Err(error)) if is_internal(&error) => format!("Faulty: {error}"),
         Ok(Err(error)) => format!("Refused: {error}"),
         Err(payload) => {
             let text = payload.downcast_ref::<String>().map(String::as_str);
@@ -106,21 +114,31 @@ impl<'a> Child<'a> {
         Child { jit, harassment, world: World::native(), report }
     }
 
-    /// Calls `@main`, after `prepare` has installed the handlers.
+    /// Calls `@main`, after `prepare` has installed the handlers, and reports.
     pub fn run(&mut self, prepare: fn()) -> ! {
+        let end = self.call_main(prepare);
+        child().end(end)
+    }
+
+    /// The same, but if `@main` returns then so does this, with the report.
+    #[cfg(unix)]
+    pub fn run_and_return(&mut self) -> String {
+        let end = self.call_main(|| {});
+        child().describe(end)
+    }
+
+    fn call_main(&mut self, prepare: fn()) -> End {
         let (jit, harassment, is_guest) = (self.jit, self.harassment, self.is_guest());
         CHILD.set(ptr::from_mut(self).cast());
         prepare();
         if is_guest {
             let main =
                 jit.module().lookup("main").and_then(|main| jit.address(main)).expect("there is a @main");
-            let end = guest::run(jit.module(), main, harassment);
-            child().end(end);
+            return guest::run(jit.module(), main, harassment);
         }
         let main = jit.function::<unsafe extern "C" fn() -> i32>("main").expect("there is a @main");
         // SAFETY: the program is sound unless it is miscompiled, which is why it runs here.
-        let result = unsafe { main() };
-        child().end(End::Returned(result))
+        End::Returned(unsafe { main() })
     }
 
     fn is_guest(&self) -> bool {
@@ -140,10 +158,15 @@ impl<'a> Child<'a> {
     }
 
     fn end(&mut self, end: End) -> ! {
+        let text = self.describe(end);
+        self.report(&text)
+    }
+
+    fn describe(&mut self, end: End) -> String {
         let jit = self.jit;
         let outcome =
             Outcome::new(end, jit.module(), self, |symbol| jit.address(symbol).map_or(0, |at| at as u64));
-        self.report(&outcome.map_or_else(|error| error.to_string(), |outcome| outcome.to_string()))
+        outcome.map_or_else(|error| error.to_string(), |outcome| outcome.to_string())
     }
 
     pub fn report(&mut self, text: &str) -> ! {

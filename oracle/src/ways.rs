@@ -1,5 +1,7 @@
 //! The families of generated programs, and the ways in which each is compiled and run.
 
+use std::{array, fmt};
+
 use springtail::{OptLevel, Options, Target};
 use springtail_testkit::programs::Plan;
 
@@ -19,14 +21,24 @@ pub enum Family {
 /// A way to compile for this process, and to run `guest` code.
 #[derive(Clone, Copy, Debug)]
 pub struct Way {
-    /// What a report calls it.
-    pub name: &'static str,
     /// This processor, with or without its optional instructions.
     pub target: Target,
     /// The level and the registers.
     pub options: Options,
     /// What the runtime does meanwhile.
     pub harassment: Harassment,
+}
+
+impl fmt::Display for Way {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let registers = if self.options.few_registers { "few" } else { "all" };
+        let processor = if self.target == Target::host() { "the baseline" } else { "this" };
+        write!(
+            f,
+            "-{:?} with {registers} registers for {processor} processor, {:?}",
+            self.options.level, self.harassment
+        )
+    }
 }
 
 /// Options with which the compiler checks its own work, even in a release build.
@@ -55,35 +67,30 @@ impl Family {
         }
     }
 
-    /// A way at each level. Four choices in a row give the four pairs.
+    /// A way at each level. Eight choices in a row give each of [`Family::all_ways`] twice.
     pub fn pair_of_ways(self, choice: usize) -> [Way; 2] {
-        let ways = self.ways();
+        let ways = &self.all_ways()[choice & 4..];
         [ways[choice & 1], ways[2 + (choice >> 1 & 1)]]
     }
 
     /// Two ways at `-O0`, and then two at `-O2`.
+    pub fn ways(self) -> [Way; 4] {
+        array::from_fn(|index| self.all_ways()[index])
+    }
+
+    /// The same, and then each again for the other processor.
     ///
     /// The bundled heap has both kinds of stress or neither. Only with neither do objects grow old between
     /// collections, and allocations take their fast path.
-    pub fn ways(self) -> [Way; 4] {
-        let way = |name, target, level, few_registers, [moves_stacks, collects_at_polls]: [bool; 2]| {
-            let mut options = options(level, few_registers);
+    pub fn all_ways(self) -> [Way; 8] {
+        array::from_fn(|index| {
+            let [few_registers, optimises, is_swapped] = [1, 2, 4].map(|bit| index & bit != 0);
+            let mut options = options(if optimises { OptLevel::O2 } else { OptLevel::O0 }, few_registers);
             options.jit_capacity = Some(16 << 20);
-            let collects_at_polls = if self == Family::Heap { moves_stacks } else { collects_at_polls };
-            Way { name, target, options, harassment: Harassment { moves_stacks, collects_at_polls } }
-        };
-        let (native, baseline) = (Target::native(), Target::host());
-        [
-            way("-O0", native, OptLevel::O0, false, [false, false]),
-            way(
-                "-O0 with few registers, for the baseline processor",
-                baseline,
-                OptLevel::O0,
-                true,
-                [true, false],
-            ),
-            way("-O2 for the baseline processor", baseline, OptLevel::O2, false, [true, true]),
-            way("-O2 with few registers", native, OptLevel::O2, true, [false, true]),
-        ]
+            let moves_stacks = few_registers != optimises;
+            let collects_at_polls = if self == Family::Heap { moves_stacks } else { optimises };
+            let target = if few_registers == is_swapped { Target::native() } else { Target::host() };
+            Way { target, options, harassment: Harassment { moves_stacks, collects_at_polls } }
+        })
     }
 }

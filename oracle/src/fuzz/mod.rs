@@ -12,13 +12,11 @@ use springtail_ir::{Module, SymbolKind, WordSize, text};
 use springtail_testkit::programs::Plan;
 
 use self::input::Input;
+use crate::native::is_internal;
 use crate::{Family, miscompilation, options, with_deep_stack};
 
 /// The most bytes of data in a module that is compiled. More only costs time.
 const MOST_DATA: u64 = 1 << 18;
-
-/// The words by which the compiler's checks of itself differ from its refusals of a program.
-const INTERNAL_ERRORS: [&str; 2] = ["has made invalid code", "register allocation is wrong"];
 
 /// How far an input got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +54,7 @@ pub fn builder(bytes: &[u8]) -> Reach {
 /// The bytes choose a generated program, and changes to its plan.
 pub fn compiled(bytes: &[u8]) -> Reach {
     let mut input = Input::new(bytes);
-    let (family, choice) = (input.pick(&Family::ALL), input.below(4));
+    let (family, choice) = (input.pick(&Family::ALL), input.below(8));
     let mut plan = family.draw(input.bits(3));
     while !input.is_empty() {
         plan.change(input.bits(4) as u32);
@@ -94,12 +92,15 @@ fn accepted(module: &Module, choice: usize) -> Reach {
     let again = text::parse(&source, "again.sir").unwrap_or_else(|errors| panic!("{errors:?}\n{source}"));
     assert_eq!(text::print(&again), source, "the text does not print as it was read");
 
-    let is_internal = |error: &str| INTERNAL_ERRORS.iter().any(|words| error.contains(words));
     let targets = Target::all();
     let target = targets[choice / 4 % targets.len()];
     for (level, few_registers) in [(OptLevel::O0, choice & 1 == 1), (OptLevel::O2, choice & 2 == 2)] {
         if let Err(error) = springtail::write_object(module, &target, options(level, few_registers)) {
-            assert!(!is_internal(&error.to_string()), "for {target} at {level:?}: {error}\n{source}");
+            // What `-O0` has accepted is within every limit.
+            assert!(
+                !is_internal(&error) && level == OptLevel::O0,
+                "for {target} at {level:?}: {error}\n{source}"
+            );
             return Reach::Refused;
         }
     }
@@ -109,7 +110,7 @@ fn accepted(module: &Module, choice: usize) -> Reach {
         Ok(None) => Reach::Compared,
         Err(_) => Reach::Compiled,
         // A function that does not run may use an import that this process lacks.
-        Ok(Some(failure)) if failure.kind() == "Refused" && !is_internal(&failure.cause) => Reach::Compiled,
+        Ok(Some(failure)) if failure.kind() == "Refused" => Reach::Compiled,
         Ok(Some(failure)) => panic!("{}\n{}", failure.cause, text::print(&program)),
     }
 }

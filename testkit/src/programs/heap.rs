@@ -26,7 +26,9 @@ const POISON: u8 = 0xdb;
 
 #[derive(Debug)]
 pub(super) struct Heap {
+    /// The places that have been used. It never outgrows its capacity, so it never moves.
     pub bytes: Vec<u8>,
+    places: usize,
     /// The address of the first byte.
     pub base: u64,
     word: WordSize,
@@ -42,16 +44,17 @@ pub(super) struct Heap {
 impl Heap {
     /// A heap at address 0, with room for `capacity` objects.
     pub fn new(capacity: usize, word: WordSize) -> Heap {
-        let bytes = vec![0; 2 * capacity * OBJECT_SIZE];
-        Heap { bytes, base: 0, word, first: 0, end: 0, forwarded: Vec::new(), allocated: 0, moved: 0 }
+        let (bytes, places) = (Vec::with_capacity(2 * capacity * OBJECT_SIZE), 2 * capacity);
+        Heap { bytes, places, base: 0, word, first: 0, end: 0, forwarded: Vec::new(), allocated: 0, moved: 0 }
     }
 
-    fn places(&self) -> usize {
-        self.bytes.len() / OBJECT_SIZE
+    /// The bytes of all its places.
+    pub fn size(&self) -> usize {
+        self.places * OBJECT_SIZE
     }
 
     fn start_of(&self, number: usize) -> usize {
-        number % self.places() * OBJECT_SIZE
+        number % self.places * OBJECT_SIZE
     }
 
     fn read(&self, start: usize, size: usize) -> u64 {
@@ -68,12 +71,13 @@ impl Heap {
     fn take(&mut self) -> (usize, u64) {
         let start = self.start_of(self.end);
         self.end += 1;
+        self.bytes.resize(self.bytes.len().max(start + OBJECT_SIZE), 0);
         (start, self.base + start as u64 + TAG)
     }
 
     /// A new object, or `None` if there is no room.
     pub fn allocate(&mut self, fields: [u64; FIELDS]) -> Option<u64> {
-        if self.end - self.first == self.places() / 2 {
+        if self.end - self.first == self.places / 2 {
             return None;
         }
         let ((start, reference), word) = (self.take(), self.word.bytes() as usize);
@@ -97,7 +101,7 @@ impl Heap {
         let offset = (reference & u64::MAX >> (64 - 8 * self.word.bytes())).wrapping_sub(self.base + TAG);
         if offset < self.bytes.len() as u64 && offset.is_multiple_of(OBJECT_SIZE as u64) {
             let index =
-                (offset as usize / OBJECT_SIZE + self.places() - self.first % self.places()) % self.places();
+                (offset as usize / OBJECT_SIZE + self.places - self.first % self.places) % self.places;
             if index < count {
                 return Ok(Some(index));
             }

@@ -23,11 +23,14 @@ pub struct Sandbox<'m> {
     module: &'m Module,
     word: WordSize,
     /// The start and contents of the stack, the bundled heap, and then each function and datum. A function holds its name.
+    /// The first two grow as they are used.
     regions: Vec<(u64, Vec<u8>)>,
     addresses: Vec<u64>,
     world: World,
     /// How much of the bundled heap is taken. It is more than there is once that has run out.
     arena_used: u64,
+    /// What the stack holds at first.
+    rubbish: u8,
     has_stopped: bool,
     collects_at_polls: bool,
 }
@@ -48,9 +51,8 @@ impl<'m> Sandbox<'m> {
             start
         };
         let mut heap = Heap::new(MOST_OBJECTS, word);
-        heap.base = place(heap.bytes.len() as u64, 8);
-        let mut regions = vec![(place(STACK_SIZE as u64, 8), vec![0xa5 ^ layout; STACK_SIZE])];
-        regions.push((place(ARENA_SIZE as u64, 8), vec![0; module.policy().map_or(0, |_| ARENA_SIZE)]));
+        heap.base = place(heap.size() as u64, 8);
+        let mut regions = Vec::from([STACK_SIZE, ARENA_SIZE].map(|size| (place(size as u64, 8), Vec::new())));
         let contents = |symbol| match module.declaration(symbol).kind {
             SymbolKind::Data(id) => module.data(id),
             SymbolKind::Function(..) => None,
@@ -80,6 +82,7 @@ impl<'m> Sandbox<'m> {
             addresses,
             world: World::new(heap),
             arena_used: 0,
+            rubbish: 0xa5 ^ layout,
             has_stopped: false,
             collects_at_polls: layout != 0,
         }
@@ -123,6 +126,11 @@ impl<'m> Sandbox<'m> {
 
     fn bytes(&mut self, address: u64, length: u64) -> Result<&mut [u8], Error> {
         let address = address & u64::MAX >> (64 - 8 * self.word.bytes());
+        let (start, stack) = &mut self.regions[0];
+        let end = address.wrapping_sub(*start).saturating_add(length);
+        if (stack.len() as u64..=STACK_SIZE as u64).contains(&end) {
+            stack.resize(end as usize, self.rubbish);
+        }
         let heap = (self.world.heap.base, &mut self.world.heap.bytes);
         let regions = self.regions.iter_mut().map(|(start, bytes)| (*start, bytes));
         let found = regions.chain([heap]).find_map(|(start, bytes)| {
@@ -242,7 +250,9 @@ impl Host for Sandbox<'_> {
     fn heap_memory(&mut self, bytes: u64) -> Option<u64> {
         let start = self.regions[1].0 + self.arena_used;
         self.arena_used += bytes;
-        (self.arena_used <= ARENA_SIZE as u64).then_some(start)
+        let used = usize::try_from(self.arena_used).ok().filter(|&used| used <= ARENA_SIZE)?;
+        self.regions[1].1.resize(used, 0);
+        Some(start)
     }
 
     fn c_string(&mut self, name: &str) -> Result<u64, Error> {

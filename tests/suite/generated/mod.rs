@@ -5,7 +5,6 @@ mod coverage;
 mod fuzz;
 mod heap;
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::path::Path;
 use std::{env, fs};
@@ -14,11 +13,8 @@ use quickcheck::{Gen, QuickCheck};
 use springtail::{OptLevel, Options, Target};
 use springtail_ir::interp::Stop;
 use springtail_ir::{BinaryOp, Module, Op, WordSize, text};
-use springtail_oracle::{Failure, Family, Way, options, shrink, with_deep_stack};
+use springtail_oracle::{Failure, Family, Findings, Way, options, with_deep_stack};
 use springtail_testkit::programs::{Plan, Sandbox, reference};
-
-/// The most failures that one run shrinks.
-const MOST_FAILURES: usize = 5;
 
 /// The seeds to try: `usual` of them from 0, unless the environment says otherwise.
 pub fn seeds(usual: u64) -> Range<u64> {
@@ -36,25 +32,16 @@ fn check<W>(
     ways: &[W],
     fault: impl Fn(&Module, &[W]) -> Option<Failure>,
 ) {
-    let (mut failures, mut seen) = (Vec::new(), HashSet::new());
+    let mut findings = Findings::new(name, family, Path::new(env!("CARGO_TARGET_TMPDIR")));
     for seed in seeds {
-        let plan = family.draw(seed);
-        let Some(failure) = fault(&plan.module(), ways) else { continue };
-        eprintln!("SPRINGTAIL_SEED={seed} fails: {}", failure.cause);
-        // One panic or refusal often stops many programs, with the same last line.
-        if !seen.insert(failure.cause.lines().last().map(str::to_owned)) {
-            continue;
+        if let Some(failure) = fault(&family.draw(seed).module(), ways) {
+            findings.add(seed, failure, ways, &fault);
         }
-        let source = format!("; From seed {seed}.\n{}", shrink(plan, failure, ways, &fault));
-        let file = format!("{name}-{}-{}-{seed}.sir", family.name(), env::consts::ARCH);
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(file);
-        fs::write(&path, &source).unwrap();
-        failures.push(format!("SPRINGTAIL_SEED={seed} shrinks to {}:\n{source}", path.display()));
-        if failures.len() == MOST_FAILURES {
+        if findings.is_full() {
             break;
         }
     }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert!(findings.reports().is_empty(), "{}", findings.reports().join("\n"));
 }
 
 /// A program that is too costly passes.
@@ -71,7 +58,7 @@ fn compiled_code_agrees_with_the_interpreter() {
     let Ok(path) = env::var("SPRINGTAIL_REPLAY") else { return check_compiled(Family::Native, 60) };
     let module = text::parse(&fs::read_to_string(&path).unwrap(), &path).unwrap();
     let family = if module.policy().is_some() { Family::Heap } else { Family::Guest };
-    if let Some(failure) = with_deep_stack(|| miscompilation(&module, &family.ways())) {
+    if let Some(failure) = with_deep_stack(|| miscompilation(&module, &family.all_ways())) {
         panic!("{}", failure.cause);
     }
 }
@@ -79,6 +66,28 @@ fn compiled_code_agrees_with_the_interpreter() {
 #[test]
 fn compiled_guest_code_agrees_with_the_interpreter() {
     check_compiled(Family::Guest, 30);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_campaign_counts_every_seed_and_finds_a_fault_in_any() {
+    use springtail_oracle::campaign::{Tally, run};
+    let folder = tempfile::tempdir().unwrap();
+    let tally = |family: Family, seeds, ways: fn(Family, u64) -> [Way; 2]| {
+        with_deep_stack(|| run(family, seeds, ways, &mut Findings::new("campaign", family, folder.path())))
+    };
+    let usual = |family: Family, seed| family.pair_of_ways(seed as usize);
+    for family in Family::ALL {
+        assert_eq!(tally(family, 100..103, usual), Tally { agreed: 3, failed: 0, skipped: 0 });
+    }
+    let no_room_for_one = |family: Family, seed| {
+        let mut ways = family.pair_of_ways(0);
+        ways[1].options.jit_capacity = Some(if seed == 101 { 1 } else { 1 << 20 });
+        ways
+    };
+    assert_eq!(tally(Family::Native, 100..103, no_room_for_one), Tally { agreed: 2, failed: 1, skipped: 0 });
+    let file = folder.path().join(format!("campaign-native-{}-101.sir", env::consts::ARCH));
+    assert!(fs::read_to_string(file).unwrap().contains("; Refused: "));
 }
 
 /// The first way in which the compiler does not accept a program.
