@@ -4,6 +4,7 @@
 //! earlier body is kept until the new one settles too.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::sort::sort;
 use crate::{Data, DataItem, FuncId, Function, Module, Symbol};
@@ -22,8 +23,19 @@ struct Slot {
     is_pending: bool,
 }
 
+/// The number by which a JIT knows its module, or 0. A copy has none, since it can go on to differ.
+#[derive(Debug, Default)]
+struct Claim(u64);
+
+impl Clone for Claim {
+    fn clone(&self) -> Claim {
+        Claim::default()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Definitions {
+    claim: Claim,
     slots: Vec<Slot>,
     order: Vec<Symbol>,
     pending: Vec<Symbol>,
@@ -141,6 +153,17 @@ impl Module {
 /// What a JIT needs of its module.
 #[doc(hidden)]
 impl Module {
+    /// Gives the module a number that no other has had, by which a JIT can tell if it has been replaced.
+    pub fn claim(&mut self) -> u64 {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        self.definitions.claim = Claim(LAST.fetch_add(1, Ordering::Relaxed) + 1);
+        self.definitions.claim.0
+    }
+
+    pub fn has_claim(&self, claim: u64) -> bool {
+        self.definitions.claim.0 == claim
+    }
+
     /// The definitions that are not settled, oldest first.
     pub fn pending(&self) -> &[Symbol] {
         &self.definitions.pending
@@ -187,7 +210,8 @@ impl Module {
 
     /// Makes every definition pending, for a new JIT.
     pub fn unsettle(&mut self) {
-        let Definitions { slots, order, pending, earlier } = &mut self.definitions;
+        let Definitions { claim, slots, order, pending, earlier } = &mut self.definitions;
+        *claim = Claim::default();
         order.iter().for_each(|symbol| slots[symbol.index()].is_pending = true);
         pending.clone_from(order);
         earlier.clear();

@@ -58,6 +58,7 @@ impl Jit {
     }
 
     fn own_guard(&self, guard: DataId) -> Result<*const u8, Error> {
+        self.check_not_replaced()?;
         let module = self.module();
         module.check_guard(guard.into())?;
         let refuse = |cause| Error::Lookup(format!("the guard @{} {cause}", module.name(guard)));

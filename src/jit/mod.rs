@@ -74,6 +74,8 @@ use lazy::{Lazy, Stubs};
 /// ```
 pub struct Jit {
     module: Module,
+    /// What it knows the module by, once it has acted on it. Safe code can put another in its place.
+    claim: Option<u64>,
     /// How many of the module's definitions are finalised.
     finalized: usize,
     /// The builders that are not finalised.
@@ -135,6 +137,7 @@ impl Jit {
         module.unsettle();
         Ok(Jit {
             module,
+            claim: None,
             finalized: 0,
             builders: Vec::new(),
             floor: (0, 0),
@@ -161,7 +164,8 @@ impl Jit {
         &self.module
     }
 
-    /// The module, to declare and define more. What is finalised must stay in it.
+    /// The module, to declare and define more. If another is put in its place, even a clone, the JIT refuses to
+    /// change anything.
     pub fn module_mut(&mut self) -> &mut Module {
         &mut self.module
     }
@@ -235,10 +239,17 @@ impl Jit {
 
     /// Fails if the module has been changed in a way that the code cannot follow.
     fn check_module(&mut self) -> Result<(), Error> {
-        if self.module.settled() != self.finalized || self.module.symbols().len() < self.records.len() {
-            return Err(ir::Error::new("finalised definitions were taken out of the JIT's module").into());
-        }
+        self.check_not_replaced()?;
+        self.claim.get_or_insert_with(|| self.module.claim());
         self.follow_pinned_words()
+    }
+
+    /// Fails if the addresses that the JIT has bound may be those of another module's symbols.
+    fn check_not_replaced(&self) -> Result<(), Error> {
+        let is_same = self.claim.is_none_or(|claim| self.module.has_claim(claim))
+            && self.module.settled() == self.finalized
+            && self.module.symbols().len() >= self.records.len();
+        is_same.then_some(()).ok_or_else(|| ir::Error::new("the JIT's own module was taken out of it").into())
     }
 
     /// Takes back the definitions that are not finalised. Their symbols stay declared, and can be defined
@@ -277,14 +288,16 @@ impl Jit {
     }
 
     /// The finalised `c` function called `name`, if `F` is its type. The pointer is good on any thread, until the
-    /// function is freed or the JIT dropped.
+    /// function is freed or the JIT dropped. A trap in it raises a signal, or on Windows an exception.
     pub fn function<F: CFunction>(&self, name: &str) -> Result<F, Error> {
         let id = self.module.lookup_function(name);
         let id = id.ok_or_else(|| Error::Lookup(format!("there is no function @{name}")))?;
         let signature = self.module.function_signature(id);
         typed::cast(self.function_address(id)?, signature).ok_or_else(|| {
             let (actual, wanted) = (describe(signature), std::any::type_name::<F>());
-            Error::Lookup(format!("@{name} is `{actual}`, which does not match `{wanted}`"))
+            let advice =
+                if signature.conv.is_c() { "" } else { "; call it with `invoke`, or from a `c` function" };
+            Error::Lookup(format!("@{name} is `{actual}`, which does not match `{wanted}`{advice}"))
         })
     }
 

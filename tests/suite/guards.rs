@@ -129,6 +129,27 @@ fn another_jit_can_import_a_guard() {
     assert_eq!(probes.map(ask), [1, 1]);
 }
 
+#[test]
+fn a_guard_of_a_module_that_was_swapped_in_is_refused() {
+    let finalized = |source| {
+        let mut jit = Jit::new(parse(source, "swap.sir"), default_options()).unwrap();
+        jit.finalize().unwrap();
+        jit
+    };
+    // The one symbol of each has the same id, but the first cannot be written.
+    let (mut jit, mut other) = (finalized("data @g = i32 0"), finalized("writable data @g = i32 0"));
+    let guard = other.module_mut().declare_guard("g", Linkage::Local).unwrap();
+    std::mem::swap(jit.module_mut(), other.module_mut());
+    for error in [jit.invalidate(guard).err(), jit.guard_holds(guard).err(), jit.finalize().err()] {
+        assert!(error.unwrap().to_string().contains("taken out"));
+    }
+
+    std::mem::swap(jit.module_mut(), other.module_mut());
+    other.invalidate(guard).unwrap();
+    *other.module_mut() = other.module().clone();
+    assert!(other.guard_holds(guard).is_err());
+}
+
 /// A chain of sites that counts how many are taken. The squarings put them at every alignment, and the branch
 /// over them all has to grow.
 fn chain(sites: usize) -> String {
