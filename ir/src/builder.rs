@@ -13,7 +13,8 @@ const MOST_KEPT: usize = 4000;
 
 /// Writes the body of one function. [`Module::build_function`] makes one.
 ///
-/// No method panics. A misuse is reported by [`finish`](FunctionBuilder::finish) or by the verifier.
+/// No method panics. A misuse is reported by [`finish`](FunctionBuilder::finish) or by the verifier. But a value,
+/// block, slot or variable is a small number, so one from another function may be taken for one of this function's.
 ///
 /// ```
 /// # mod springtail { pub use springtail_ir as ir; }

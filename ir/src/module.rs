@@ -11,8 +11,8 @@ use crate::{
 
 /// Functions, data and imports that are compiled together.
 ///
-/// The accessors that take an id expect one of this module's, and panic on any other. The methods that
-/// change the module check their ids and return an error.
+/// An id is a small number, so one from another module may be taken for one of this module's. Where it cannot be, an
+/// accessor panics, and a method that changes the module returns an error.
 ///
 /// ```
 /// # mod springtail { pub use springtail_ir as ir; }
@@ -127,6 +127,21 @@ impl Module {
     }
 
     /// Declares a function. Declaring it again in the same way gives the same id.
+    ///
+    /// ```
+    /// # mod springtail { pub use springtail_ir as ir; }
+    /// use springtail::ir::{CallConv, Linkage, Module, Signature};
+    ///
+    /// let mut module = Module::new();
+    /// let mut declare = |linkage, conv| module.declare_function("f", linkage, Signature::new(conv, &[], &[]));
+    /// assert_eq!(declare(Linkage::Local, CallConv::C)?, declare(Linkage::Local, CallConv::C)?);
+    ///
+    /// let error = declare(Linkage::Local, CallConv::Tail).unwrap_err();
+    /// assert_eq!(error.message(), "it is already declared with another signature");
+    /// let error = declare(Linkage::Export, CallConv::C).unwrap_err();
+    /// assert_eq!(error.message(), "it is already declared with the linkage `Local`");
+    /// # Ok::<(), springtail_ir::Error>(())
+    /// ```
     pub fn declare_function(
         &mut self,
         name: &str,
@@ -249,12 +264,16 @@ impl Module {
         check_name(name)?;
         if let Some(symbol) = self.lookup(name) {
             let earlier = self.declaration(symbol);
-            if (earlier.linkage, earlier.is_thread_local, earlier.kind)
-                == (linkage, is_thread_local, kind(symbol))
-            {
-                return Ok(symbol);
-            }
-            return Err(Error::new("it is already declared in another way").in_symbol(name));
+            let how = match (earlier.kind, kind(symbol)) {
+                (SymbolKind::Function(..), SymbolKind::Data(_)) => "as a function".into(),
+                (SymbolKind::Data(_), SymbolKind::Function(..)) => "as data".into(),
+                (earlier, new) if earlier != new => "with another signature".into(),
+                _ if earlier.is_thread_local && !is_thread_local => "as thread-local".into(),
+                _ if is_thread_local && !earlier.is_thread_local => "as data that threads share".into(),
+                _ if earlier.linkage != linkage => format!("with the linkage `{:?}`", earlier.linkage),
+                _ => return Ok(symbol),
+            };
+            return Err(Error::new(format!("it is already declared {how}")).in_symbol(name));
         }
         check_room(self.by_name.len(), "symbols").map_err(|error| error.in_symbol(name))?;
         let symbol = self.spare_symbols.pop().unwrap_or(Symbol::new(self.declarations.len()));

@@ -149,7 +149,8 @@ impl Draft {
             Some(())
         };
         let bad_operand = |block: Block| {
-            Error::new("an operand is not a value of this function").in_block(block, self.label(block))
+            let message = "an operand is another function's value, or a parameter that does not exist";
+            Error::new(message).in_block(block, self.label(block))
         };
 
         function.insts = self.pack.origins.iter().map(|old| self.insts[old.index()]).collect();

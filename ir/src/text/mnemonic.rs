@@ -108,6 +108,23 @@ pub(super) static INSTRUCTIONS: LazyLock<HashMap<String, Op>> = LazyLock::new(||
     ops.into_iter().map(|op| (of(op), op)).collect()
 });
 
+/// What to write for an instruction that other IRs have. The name with the nearest spelling may do the opposite.
+pub(super) fn stand_in(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "shr" => "use the signed `sshr` or the unsigned `ushr`",
+        "ashr" | "sar" => "use `sshr`",
+        "lshr" => "use `ushr`",
+        "rem" | "mod" => "use the signed `srem` or the unsigned `urem`",
+        "cmp" | "icmp" | "fcmp" => "each comparison is an instruction, such as `eq` or `slt`",
+        "return" => "use `ret`",
+        "goto" => "use `jump`",
+        "unreachable" => "use `trap unreachable`",
+        "alloca" => "declare a slot, as in `slot $buffer 16`",
+        "phi" => "give the block a parameter, as in `next(%x: i32):`",
+        _ => return None,
+    })
+}
+
 /// The types that `op` converts to, from `from` or else from anything.
 pub(super) fn conversion_results(op: ConvertOp, from: Option<Type>) -> impl Iterator<Item = Type> {
     types_where(move |to| or_any(from).any(|from| op.accepts(from, to)))

@@ -11,7 +11,17 @@ use crate::{CType, CallConv, Error, Narrow, Signature, Type};
 const KEYWORDS: [&str; 3] = ["struct", "union", "result"];
 
 /// What to write for some types that have no name here. The name with the nearest spelling may be a float's.
-const STAND_INS: [(&str, &str); 3] = [("u32", "i32"), ("u64", "i64"), ("bool", "u8")];
+const STAND_INS: &[(&str, &str)] = &[
+    ("u32", "i32"),
+    ("u64", "i64"),
+    ("bool", "u8"),
+    ("int", "i32"),
+    ("float", "f32"),
+    ("double", "f64"),
+    ("ptr", "word"),
+    ("usize", "word"),
+    ("size_t", "word"),
+];
 
 fn scalars() -> impl Iterator<Item = (CType, &'static str)> + Clone {
     let narrows = Narrow::ALL.iter().filter(|narrow| narrow.bytes() < 4);
@@ -62,6 +72,10 @@ impl<'s> Parser<'s, '_> {
             Err(Error::new(format!("the type `{word}` must be defined before it is used")))
         } else if let Some((_, name)) = STAND_INS.iter().find(|stand_in| stand_in.0 == word) {
             Err(Error::new(format!("unknown type `{word}`; use `{name}`, which C passes in the same way")))
+        } else if word == "void" {
+            Err(Error::new("there is no `void`; leave out the parameter, or the `->` and the result"))
+        } else if self.kind() == Kind::Word && self.ahead(1).1 == ":" {
+            Err(Error::new(format!("expected a type, or a name such as `%{word}`")))
         } else if self.kind() == Kind::Word {
             let known = scalars().map(|scalar| scalar.1).chain(KEYWORDS).chain(self.types.keys().copied());
             return Err(self.report.unknown(start, "type", known));

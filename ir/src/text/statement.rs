@@ -1,8 +1,8 @@
 //! Reads the body of a function: labels, slots and instructions.
 
-use super::diagnostic::Checked;
+use super::diagnostic::{Checked, Reported};
 use super::lexer::Kind;
-use super::mnemonic::{INSTRUCTIONS, SCALES};
+use super::mnemonic::{INSTRUCTIONS, SCALES, stand_in};
 use super::parser::Parser;
 use super::syntax::{
     Address, Binding, Block, Body, BodyMarks, Name, Operand, OperandKind, Position, Statement, Target,
@@ -131,11 +131,7 @@ impl<'s> Parser<'s, '_> {
             results = self.list(Self::result)?;
             self.expect("=")?;
         }
-        let op = match INSTRUCTIONS.get(self.text()) {
-            Some(&op) => op,
-            None if self.kind() != Kind::Word => return Err(self.expected("an instruction")),
-            None => return Err(self.unknown("instruction", INSTRUCTIONS.keys().map(String::as_str))),
-        };
+        let Some(&op) = INSTRUCTIONS.get(self.text()) else { return Err(self.no_instruction()) };
         self.advance();
         let mut statement = Statement {
             span,
@@ -154,6 +150,18 @@ impl<'s> Parser<'s, '_> {
         statement.span = self.since(span);
         statement.position = self.position()?;
         Ok(statement)
+    }
+
+    fn no_instruction(&mut self) -> Reported {
+        let word = self.text();
+        match stand_in(word) {
+            Some(advice) => self.report.error(self.span(), format!("unknown instruction `{word}`; {advice}")),
+            None if self.kind() == Kind::Word => {
+                self.unknown("instruction", INSTRUCTIONS.keys().map(String::as_str))
+            }
+            None if self.at_number() => self.expected("an instruction, as in `%x: i32 = const 5`"),
+            None => self.expected("an instruction"),
+        }
     }
 
     fn position(&mut self) -> Checked<Option<Position<'s>>> {
@@ -297,6 +305,7 @@ impl<'s> Parser<'s, '_> {
                 OperandKind::Number(number, if self.eat(":") { Some(self.ty()?) } else { None })
             }
             Kind::Word => return Err(self.expected("an operand, such as `%value`, `@symbol` or `$slot`")),
+            Kind::String => return Err(self.expected("an operand, such as the `@symbol` of a `data` item")),
             _ => return Err(self.expected("an operand")),
         };
         Ok(Operand { kind, span: self.since(start) })

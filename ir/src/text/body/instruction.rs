@@ -9,7 +9,7 @@ use crate::text::mnemonic::{self, conversion_results, conversion_sources, only};
 use crate::text::number::either_sign;
 use crate::text::scope::{callee_signature, sources};
 use crate::text::syntax::{OperandKind, Position, Statement};
-use crate::{Access, Callee, HeapOp, Inst, Op, Run, SourcePos, Type, Value};
+use crate::{Access, Callee, HeapOp, Inst, Op, Run, SourcePos, Type, UnaryOp, Value};
 
 impl Writer<'_, '_, '_, '_, '_> {
     /// The position that is written, or else the place of `span` in the text.
@@ -153,6 +153,11 @@ impl Writer<'_, '_, '_, '_, '_> {
             Op::Fence | Op::Poll | Op::Trap(_) => {}
             _ => {
                 let ty = self.result_type(statement)?;
+                if op == Op::Unary(UnaryOp::Trunc) && ty.is_int() {
+                    let message =
+                        "`trunc` rounds a float; `wrap` narrows an integer, and `ftos` converts a float";
+                    return Err(self.error(statement.span, message));
+                }
                 if op == Op::Select {
                     args.push(self.operand(&operands[0], Exactly(Type::I32)));
                 }

@@ -187,7 +187,11 @@ impl<'b> Writer<'_, 'b, '_, '_, '_> {
         let params = self.cx.draft.params(block);
         if params.len() != target.args.len() {
             let (label, takes) = (self.cx.report.text(target.label.span), count(params.len(), "argument"));
-            self.error(target.span, format!("`{label}` takes {takes}, not {}", target.args.len()));
+            let message = match block {
+                Block::ENTRY => "no edge may lead to the entry block".into(),
+                _ => format!("`{label}` takes {takes}, not {}", target.args.len()),
+            };
+            self.error(target.span, message);
             return (block, self.operands(&target.args, Lost));
         }
         let args = target.args.iter().zip(params.iter());

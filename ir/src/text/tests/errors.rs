@@ -60,6 +60,19 @@ fn misspelt_names_get_a_suggestion() {
 }
 
 #[test]
+fn the_habits_of_other_languages_get_advice() {
+    check_line("%x = «shr» %i, 1", "use the signed `sshr` or the unsigned `ushr`");
+    check_line("%x = «rem» %i, 1", "`srem`");
+    check_line("%x = «phi» %i, %i", "give the block a parameter");
+    check_line("%x = «5»", "`%x: i32 = const 5`");
+    check_line("«%x: i32 = trunc %p»", "`wrap` narrows");
+    check_line("call @printf(«\"hello\"»)", "a `data` item");
+    check("import fn c @f(«ptr»)\nimport fn c @g() -> «void»", &["use `word`", "no `void`"]);
+    check("import fn c @f(«count»: i32)", &["such as `%count`"]);
+    check("fn c @f(%x: i32) {\ntop: jump «top»\n}", &["entry block"]);
+}
+
+#[test]
 fn literals_must_fit() {
     check_line("%x = add %i, «4294967296»", "does not fit i32");
     check_line("%x = add %i, «-2147483649»", "does not fit i32");
