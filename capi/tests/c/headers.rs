@@ -21,6 +21,30 @@ use crate::{ROOT, built, includes, platform, program};
 /// Only the `main` that an object gets calls this.
 const UNDECLARED: &str = "springtail_main";
 
+/// The last of each run of constants that the headers number in order. Programs have these numbers built in, so a new
+/// constant goes after its run.
+const RELEASED: &[(&str, u32)] = &[
+    ("KILLED", 3),
+    ("INSPECT_ROOTS", 2),
+    ("ERROR_LAZY", 10),
+    ("HEAP_VERIFY", 10),
+    ("ANSWER", 114),
+    ("TASK_DISCARDED", 2),
+    ("ENDED", 5),
+    ("OPTION_CHECK_ALLOCATION", 212),
+    ("ROLE_COPY", 5),
+    ("STACKPTR", 7),
+    ("U16", 0x13),
+    ("GUEST", 0x23),
+    ("EXPORT", 0x34),
+    ("NEAREST", 0x10f),
+    ("COPYSIGN", 0x214),
+    ("UMUL_OVERFLOW", 0x305),
+    ("GE", 0x40d),
+    ("IMMBITS", 0x50d),
+    ("ATOMIC_SWAP", 0x605),
+];
+
 /// Each file's text, with no comments.
 fn sources(folder: &Path) -> Vec<String> {
     let read = |path: &Path| {
@@ -192,6 +216,7 @@ fn the_headers_agree_with_the_library() {
     let types =
         functions.iter().map(|(name, ty)| format!("__builtin_types_compatible_p(__typeof__({name}), {ty})"));
     let claims = types.chain(constants.iter().map(|(name, value)| format!("SPRINGTAIL_{name} == ({value})")));
+    let claims = claims.chain(RELEASED.iter().map(|(name, value)| format!("SPRINGTAIL_{name} == {value}")));
     compile(
         "claims.c",
         &claims.map(|it| format!("_Static_assert({it}, \"\");\n")).collect::<String>(),
