@@ -79,8 +79,10 @@ void springtail_visit_roots(int scope, void (*visit)(springtail_ref *root, void 
 void springtail_visit_threads(void (*visit)(uintptr_t *user, uintptr_t *pinned, void *data), void *data);
 void springtail_set_stress_hook(void (*collect)(void *data), void *data);
 
-/* The bundled heap (docs/heap.md). These may collect, and so leave stale any `ref` that is not a root. */
+/* Only the bundled policy calls this, and it may change in any release. */
 void springtail_heap_refill(uintptr_t bytes, uintptr_t tags);
+
+/* The bundled heap (docs/heap.md). These may collect, and so leave stale any `ref` that is not a root. */
 springtail_ref springtail_heap_allocate(uintptr_t layout, uintptr_t payload);
 springtail_ref springtail_heap_allocate_fixed(uintptr_t layout, uintptr_t bytes);
 springtail_ref springtail_heap_weak(uintptr_t layout, springtail_ref target);
