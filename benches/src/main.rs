@@ -63,6 +63,11 @@ enum Mode {
         /// Springtail's level.
         side: Side,
     },
+    /// What ten times the size costs, for functions that are large in one way.
+    Sizes {
+        /// The shapes to use [default: all].
+        shapes: Vec<String>,
+    },
     /// Keep each compiler's linked programs, and the naive programs' IR, to profile or read.
     Link {
         /// Where to put them.
@@ -89,6 +94,7 @@ fn main() -> Result<()> {
             only_compile(&bench, &target.map_or(Ok(Target::native()), |triple| triple.parse())?, timings)
         }
         Some(Mode::Answer { side }) => startup::answer(side.options().context("that side has no JIT")?),
+        Some(Mode::Sizes { shapes }) => sizes::measure(&shapes, rounds, &bench.options().collect::<Vec<_>>()),
         Some(Mode::Link { folder, sides }) => {
             let sides =
                 if sides.is_empty() { [&bench.levels[..], &[Side::Cranelift]].concat() } else { sides };

@@ -34,8 +34,6 @@ pub enum Row {
     Latency,
     /// SQLite's answer to `SELECT 1` with lazy compilation, beside Cranelift's time to compile it.
     Lazy,
-    /// The time and memory for a million instructions in one function, over those for a tenth as many.
-    Sizes,
     /// Run time on x86-32, beside our own x86-64.
     #[value(name = "x86-32")]
     X86_32,
@@ -63,7 +61,6 @@ impl Bench<'_> {
             Row::Frames => self.explicit_frames()?,
             Row::Latency => self.latency()?,
             Row::Lazy => startup::measure(self.rounds, &self.sides(&[]))?,
-            Row::Sizes => crate::sizes::measure(self.rounds, &self.options().collect::<Vec<_>>())?,
             Row::X86_32 => self.x86_32()?,
         }
         Ok(Vec::new())
