@@ -113,8 +113,8 @@ pub mod ir {
 pub mod guest {
     pub use springtail_runtime::guest::{
         Config, Current, Ending, Error, Interrupter, Limits, Name, Outcome, Process, Processes, Refusal,
-        Remote, Scheduler, Scope, Stop, Stopped, Thread, Timer, Trace, TraceFrame, Visited, Words, World,
-        call, services,
+        Remote, Scheduler, Scope, Stop, Stopped, Thread, Timer, Trace, TraceFrame, Visited, WordCell, Words,
+        World, call, services,
     };
 }
 

@@ -29,6 +29,7 @@ mod stubs;
 mod system;
 mod thread;
 mod trace;
+mod words;
 mod world;
 
 pub use callback::call;
@@ -41,8 +42,9 @@ pub use process::{Limits, Name, Process};
 pub use scheduler::{Config, Remote, Scheduler};
 pub use stopped::{Processes, Scope, Stopped, Visited};
 pub(crate) use system::Pages;
-pub use thread::{Thread, Words};
+pub use thread::Thread;
 pub use trace::{Trace, TraceFrame};
+pub use words::{WordCell, Words};
 pub use world::World;
 
 pub(crate) use crate::failure::{fatal, lock};

@@ -107,7 +107,8 @@ impl Process {
     ///
     /// `entry` must be a `fn guest(word, ref) -> word, ref` that is sound to run with these arguments, on any thread
     /// that the process or a clone of it is resumed on. All the code that it runs must stay loaded for as long as
-    /// they are used for anything but being dropped, and must pin the same number of words.
+    /// they are used for anything but being dropped, and must pin the same number of words. The code must be sound
+    /// with whatever the host puts in a thread's [`Words`](super::Words), so leave the bundled heap's alone.
     #[inline]
     pub unsafe fn new(entry: *const u8, word: usize, value: usize) -> Result<Process, Refusal> {
         let stack = Stack::first().ok_or(Refusal::OutOfMemory)?;

@@ -11,7 +11,7 @@ use super::current::Ask;
 use super::fiber::Stress;
 use super::stack::Stack;
 use super::system::SignalStack;
-use super::{Current, Error, Interrupter, Process, Stop, World, linked, slow, stubs};
+use super::{Current, Error, Interrupter, Process, Stop, Words, World, linked, slow, stubs};
 
 /// The reductions in a slice, unless the thread says otherwise.
 pub(super) const DEFAULT_SLICE: usize = 4000;
@@ -67,23 +67,6 @@ impl State {
         // SAFETY: the `Thread` clears the pointer before it frees the state. Only host code further up this
         // thread's stack can drop it, since `work` is the runtime's own or runs with the `Thread` borrowed.
         unsafe { ATTACHED.get().as_ref() }.map(work)
-    }
-}
-
-/// The context words of a thread, which guest code reaches with `context_load` and `pinned_load`. They start as 0,
-/// and are not roots.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Words<'a> {
-    /// The 16 user words.
-    pub user: &'a [Cell<usize>],
-    /// The four pinned words. Those that the program does not pin are overwritten at will.
-    pub pinned: &'a [Cell<usize>],
-}
-
-impl Context {
-    pub(super) fn words(&self) -> Words<'_> {
-        Words { user: &self.user, pinned: &self.pinned }
     }
 }
 

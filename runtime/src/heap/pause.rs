@@ -2,7 +2,6 @@
 //!
 //! One lock guards the store. A thread that holds it never waits for the world to stop, so a stopper gets it.
 
-use std::cell::Cell;
 use std::mem;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
@@ -13,7 +12,7 @@ use super::mortal::HostFinaliser;
 use super::object::{Layout, is_large, whole_size};
 use super::store::{Store, make};
 use super::{Options, Statistics};
-use crate::guest::{Current, Name, Process, Refusal, Scope, Stopped, Visited, World, fatal, lock};
+use crate::guest::{Current, Name, Process, Refusal, Scope, Stopped, Visited, WordCell, World, fatal, lock};
 
 /// The user context words that hold a thread's allocation pointer and its limit.
 const POINTER: usize = 14;
@@ -165,7 +164,7 @@ impl<'a> Access<'a> {
     }
 
     /// Gives the thread a new buffer with room for `bytes`, which is `FRESH` at most. A C finaliser may use it up.
-    pub fn refill(self, user: &[Cell<usize>], bytes: usize) -> Result<(), Refusal> {
+    pub fn refill(self, user: &[WordCell], bytes: usize) -> Result<(), Refusal> {
         // Under stress every allocation is to come here, and so to be a safepoint.
         let is_stressed = self.world.is_stressed();
         let take = |store: &mut Store| {
@@ -190,7 +189,7 @@ impl<'a> Access<'a> {
     }
 
     /// A zeroed object of any size.
-    pub fn allocate(self, user: &[Cell<usize>], layout: Layout, payload: usize) -> Result<usize, Refusal> {
+    pub fn allocate(self, user: &[WordCell], layout: Layout, payload: usize) -> Result<usize, Refusal> {
         if is_large(payload) {
             return self.allocate_fixed(layout, payload);
         }
@@ -198,8 +197,10 @@ impl<'a> Access<'a> {
         while user[POINTER].get() + size > user[LIMIT].get() {
             self.refill(user, size)?;
         }
+        let address = user[POINTER].get();
+        user[POINTER].set(address + size);
         // SAFETY: the room was the buffer's.
-        Ok(unsafe { make(user[POINTER].replace(user[POINTER].get() + size), layout, payload) })
+        Ok(unsafe { make(address, layout, payload) })
     }
 
     /// A zeroed object that never moves. It must be large, or have no `ref`s.
