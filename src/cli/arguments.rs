@@ -38,7 +38,7 @@ pub enum Command {
     },
     /// Show the machine code beside the IR, roots and unwind steps
     Disasm {
-        /// Show the code that `run` makes, rather than that of an object
+        /// Show guards and thread-local data as a JIT compiles them, not as an object does
         #[arg(long)]
         jit: bool,
         #[command(flatten)]
