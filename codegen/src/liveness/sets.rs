@@ -5,6 +5,8 @@
 //! only a loop makes a block be seen twice, and no block can have news more than 64 times in a batch. So the
 //! time is linear in the size of the sets on any graph, and usually far less.
 
+use std::collections::BinaryHeap;
+
 use springtail_ir::{Block, Groups, Value};
 
 use crate::cfg::Cfg;
@@ -25,10 +27,9 @@ pub(super) struct Sets {
     /// The state of the batch at hand, and the blocks that have any.
     masks: Vec<Masks>,
     touched: Vec<Block>,
-    /// A bit for the rank of each block that has news, and bounds on the words that hold one.
+    /// A bit for the rank of each block that has news, and the words that may hold one.
     news: Vec<u64>,
-    news_start: usize,
-    news_end: usize,
+    news_words: BinaryHeap<usize>,
     /// For each block, the number and the live mask of each batch that reaches it.
     found: Vec<(Block, (u32, u64))>,
     by_block: Groups<(u32, u64)>,
@@ -95,17 +96,18 @@ impl Sets {
         if new != 0 {
             self.touch(block).live |= new;
             let rank = cfg.block(block).rank as usize;
-            self.news[rank / BATCH] |= 1 << (rank % BATCH);
-            self.news_start = self.news_start.min(rank / BATCH);
-            self.news_end = self.news_end.max(rank / BATCH + 1);
+            let word = rank / BATCH;
+            if self.news[word] == 0 && self.news_words.peek() != Some(&word) {
+                self.news_words.push(word);
+            }
+            self.news[word] |= 1 << (rank % BATCH);
         }
     }
 
     fn finish_batch(&mut self, cfg: &Cfg) {
-        while self.news_start < self.news_end {
-            let word = self.news_end - 1;
+        while let Some(&word) = self.news_words.peek() {
             let Some(bit) = self.news[word].checked_ilog2() else {
-                self.news_end = word;
+                self.news_words.pop();
                 continue;
             };
             self.news[word] ^= 1 << bit;
@@ -113,7 +115,6 @@ impl Sets {
             let live = self.masks[block.index()].live;
             cfg.sources(block).iter().for_each(|&source| self.spread(cfg, source, live));
         }
-        (self.news_start, self.news_end) = (usize::MAX, 0);
         let batch = (self.values.len().saturating_sub(1) / BATCH) as u32;
         for block in self.touched.drain(..) {
             let Masks { live, .. } = std::mem::take(&mut self.masks[block.index()]);
