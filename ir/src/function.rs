@@ -319,8 +319,19 @@ impl Function {
 
     /// The source position of the instruction `value`.
     pub fn position(&self, value: Value) -> Option<SourcePos> {
-        let after = self.positions.partition_point(|&(start, _)| start <= value);
-        self.positions[..after].last()?.1
+        // Positions are spread about evenly, and a search of them all would miss the cache at each step.
+        let (positions, is_before) = (&self.positions[..], |entry: &(Value, _)| entry.0 <= value);
+        let share = value.index().saturating_sub(self.constants().len()) as u64 * positions.len() as u64;
+        let count = (self.insts().len() - self.constants().len()).max(1);
+        let guess = ((share / count as u64) as usize).min(positions.len());
+        let (mut start, mut end, mut step) = (guess, guess, 2);
+        while start > 0 && !is_before(&positions[start - 1]) {
+            (start, end, step) = (start.saturating_sub(step), start, 4 * step);
+        }
+        while positions.get(end).is_some_and(is_before) {
+            (start, end, step) = (end, positions.len().min(end + step), 4 * step);
+        }
+        positions[..start + positions[start..end].partition_point(is_before)].last()?.1
     }
 
     /// The name that the front end gave to `value`. Names are for people, and need not be unique.
