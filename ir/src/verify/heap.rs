@@ -32,12 +32,6 @@ pub(crate) fn check_policy(module: &Module, policy: &Policy) -> Checked {
     }
     let mut verifier = Verifier::default();
     for (role, id) in policy.functions() {
-        if let Some(function) = module.function(id)
-            && let Some(index) = function.insts().iter().position(|inst| matches!(inst.op, Op::Heap(..)))
-        {
-            let error = Error::new("a policy's function cannot use an operation that the policy defines");
-            return Err(located(error, module, function, Value::new(index)).in_symbol(module.name(id)));
-        }
         let function = verifier.verify(module, id)?.function();
         check_function(module, policy, role, id, function)
             .map_err(|error| error.in_symbol(module.name(id)))?;
@@ -125,7 +119,9 @@ impl Checker<'_> {
     pub fn heap_operation(&self, op: HeapOp, context: Value, list: List) -> Checked {
         let name = op.name();
         let Some(policy) = self.module.policy() else {
-            refuse!("`{name}` needs a policy, such as `policy bundled`");
+            refuse!(
+                "`{name}` needs a policy, such as `policy bundled`. A policy's own functions cannot use it"
+            );
         };
         match (is_for_guests(self.module, policy), self.is_guest(), context.present()) {
             (true, false, _) => refuse!("the module's policy is for `guest` code, and this function is not"),

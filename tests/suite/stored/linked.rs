@@ -1,6 +1,7 @@
 //! Stored objects, and objects as another release would make them, with today's compiler and runtime.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{fs, thread};
 
 use springtail_abi::{HEADER_SIZE, INTERFACE};
@@ -29,19 +30,22 @@ fn check(platform: Platform) -> Option<()> {
     let main = build(&toolchain, &project("tests/suite/stored/main.sir"), &[]);
     for path in objects(platform) {
         let (program, object) = (link_with_runtime(&toolchain, &[&main, &path])?, fs::read(&path).unwrap());
-        let run = |stress| feed(toolchain.command(&program).env("SPRINGTAIL_STRESS", stress), "");
+        let start = |stress| feed(toolchain.command(&program).env("SPRINGTAIL_STRESS", stress), "");
         if table_in(&object).interface() != INTERFACE {
-            run("").fails(70, &["of the runtime's interface"]);
+            start("").fails(70, &["of the runtime's interface"]);
             continue;
         }
         let rotated = "2 3 4 5 6 7 8 9 10 11 12 13 0 1 2.5 3.5 4.5 5.5 6.5 7.5 8.5 9.5 0.5 1.5";
         for stress in ["verify", "stack,gc,verify"] {
-            run(stress).gives(0, &format!("{rotated}\n5050\n11\n12\n42\n-1\n"));
+            start(stress).gives(0, &format!("{rotated}\n5050\n11\n12\n42\n-1\n"));
         }
         let linked = fs::read(&program).unwrap();
         for (field, message) in [(VERSION_FIELD, OTHER_FORMAT), (INTERFACE_FIELD, OTHER_INTERFACE)] {
-            fs::write(&program, with_99(&linked, &object, field)).unwrap();
-            assert_eq!(run("").fails(70, &[message]).stdout, "");
+            // If this process wrote the program, another thread's child could hold it open, and it would not start.
+            let patched = toolchain.path("patched");
+            fs::write(&patched, with_99(&linked, &object, field)).unwrap();
+            run(Command::new("cp").arg(patched).arg(&program));
+            assert_eq!(start("").fails(70, &[message]).stdout, "");
         }
     }
     Some(())
