@@ -228,8 +228,10 @@ impl Host for Sandbox<'_> {
             None if name == "snprintf" => self.print(args)?,
             None => return Err(Error::new(format!("there is no function at {address:#x}")).into()),
         };
-        // The interpreter ends the run when such a function returns.
-        self.has_stopped = signature.noreturn;
+        if signature.noreturn {
+            self.has_stopped = true;
+            return Err(Error::new(format!("@{name} has stopped the program")).into());
+        }
         results.extend(signature.results.iter().map(|&ty| Scalar::new(ty, bits)));
         Ok(())
     }

@@ -14,7 +14,7 @@ use springtail::{OptLevel, Options, Target};
 use springtail_ir::interp::Stop;
 use springtail_ir::{BinaryOp, Module, Op, WordSize, text};
 use springtail_oracle::{Failure, Family, Findings, Way, options, with_deep_stack};
-use springtail_testkit::programs::{Plan, Sandbox, reference};
+use springtail_testkit::programs::{End, Plan, Sandbox, reference};
 
 /// The seeds to try: `usual` of them from 0, unless the environment says otherwise.
 pub fn seeds(usual: u64) -> Range<u64> {
@@ -66,6 +66,16 @@ fn compiled_code_agrees_with_the_interpreter() {
 #[test]
 fn compiled_guest_code_agrees_with_the_interpreter() {
     check_compiled(Family::Guest, 30);
+}
+
+#[test]
+fn an_import_stops_the_interpreter_though_a_yield_is_due() {
+    let source = "import fn c @springtail_yield()
+        import fn c @stop(i32, f64) nogc noreturn
+        fn c @f() {\n call @springtail_yield()\n call @stop(1, 1.0)\n trap 7\n }
+        fn guest @main(%x: word, %r: ref) -> word, ref {\n call @f()\n ret %x, %r\n }";
+    let module = text::parse(source, "stop.sir").unwrap();
+    assert_eq!(reference(&module, WordSize::HOST).unwrap().end, End::Stopped);
 }
 
 #[test]
