@@ -12,7 +12,7 @@
 //! | --- | --- |
 //! | `walk.rs` | The walk. It folds branches, joins and skips blocks, and drops parameters. |
 //! | `inline.rs` | Inlining, and self tail calls as loops |
-//! | `values.rs` | Value numbering, and what branches have settled |
+//! | `values.rs`, `numbers.rs` | Value numbering, and what branches have settled |
 //! | `algebra.rs`, `fold.rs`, `bits.rs`, `divide.rs` | Simpler forms of one instruction |
 //! | `memory.rs` | Load forwarding |
 //! | `write.rs` | Dead code |
@@ -26,6 +26,7 @@ mod fold;
 mod graph;
 mod inline;
 mod memory;
+mod numbers;
 mod promote;
 mod values;
 mod walk;

@@ -7,6 +7,7 @@ use super::algebra::Simpler;
 use super::bits::Bits;
 use super::graph::Graph;
 use super::memory::Memory;
+use super::numbers::Numbers;
 use crate::origins::Origin;
 
 /// How many rules may rewrite one instruction in turn.
@@ -23,15 +24,16 @@ pub struct Builder {
     pub origin: Origin,
     pub memory: Memory,
     /// The latest value that each instruction has given, by the leaders of its operands.
-    numbers: FxHashMap<Inst, Value>,
+    numbers: Numbers,
+    constants: FxHashMap<Inst, Value>,
     /// The latest blocks that only a no, and only a yes, leads to.
     answers: FxHashMap<Question, [Option<Block>; 2]>,
 }
 
 impl Default for Builder {
     fn default() -> Builder {
-        let (graph, memory, numbers, answers) = Default::default();
-        Builder { graph, block: Block::ENTRY, origin: Origin::NONE, memory, numbers, answers }
+        let (graph, memory, numbers, constants, answers) = Default::default();
+        Builder { graph, block: Block::ENTRY, origin: Origin::NONE, memory, numbers, constants, answers }
     }
 }
 
@@ -46,8 +48,9 @@ impl Builder {
         self.graph.reset(word);
         self.graph.nodes.reserve_exact(size + size / 8);
         self.memory.reset();
-        self.numbers.clear();
-        self.numbers.shrink_to(8 * size.max(128));
+        self.numbers.reset(size);
+        self.constants.clear();
+        self.constants.shrink_to(2 * size.max(128));
         self.answers.clear();
         self.answers.shrink_to(2 * size.max(128));
         self.block = Block::ENTRY;
@@ -62,7 +65,7 @@ impl Builder {
     /// Any constant but a `Size`.
     pub fn constant_of(&mut self, op: Op, ty: Type) -> Value {
         let (inst, graph) = (Inst::new(op, Some(ty), []), &mut self.graph);
-        *self.numbers.entry(inst).or_insert_with(|| {
+        *self.constants.entry(inst).or_insert_with(|| {
             let value = graph.add(inst, Block::ENTRY, Origin::NONE);
             if let Op::Const(bits) = op {
                 graph.nodes[value.index()].bits = Bits::exactly(bits);
@@ -112,7 +115,7 @@ impl Builder {
     pub fn number(&mut self, inst: Inst, bits: Bits) -> Value {
         let key = Inst { args: inst.args.map(|arg| self.graph.leader(arg)), ..inst };
         let (is_cheap, next) = (self.is_cheap(&inst), Value::new(self.graph.nodes.len()));
-        let twin = self.numbers.entry(key).or_insert(next);
+        let twin = self.numbers.get_or_insert(key, next);
         let home = self.graph.nodes.get(twin.index()).map(|node| node.block);
         match home.filter(|&home| self.graph.dominates(home, self.block)) {
             Some(home) if home == self.block || !is_cheap => return *twin,
