@@ -123,13 +123,12 @@ impl Cfg {
 
     /// A depth-first search, which finds the reachable blocks and the headers.
     fn search(&mut self, function: &Function) {
-        let mut clock = 1;
+        let mut clock = 0;
         (self.has_loops, self.is_irreducible) = (false, false);
-        self.blocks[0].entered = clock;
-        self.search.push((Block::ENTRY, function.successors(Block::ENTRY)));
+        self.enter(function, Block::ENTRY, &mut clock);
         while let Some((block, edges)) = self.search.last_mut() {
-            clock += 1;
             let Some(edge) = edges.get(0) else {
+                clock += 1;
                 self.blocks[block.index()].left = clock;
                 self.search.pop();
                 continue;
@@ -144,9 +143,25 @@ impl Cfg {
             }
             info.waiting += 1;
             if info.entered == 0 {
-                info.entered = clock;
-                self.search.push((to, function.successors(to)));
+                self.enter(function, to, &mut clock);
             }
+        }
+    }
+
+    /// Enters `block`, and goes on for as long as each leads to the one written next. In irreducible flow the
+    /// search's path decides which edges retreat, and this path keeps the front end's order.
+    #[inline]
+    fn enter(&mut self, function: &Function, mut block: Block, clock: &mut u32) {
+        loop {
+            let (edges, next) = (function.successors(block), Block::new(block.index() + 1));
+            *clock += 1;
+            self.blocks[block.index()].entered = *clock;
+            self.search.push((block, edges));
+            let leads_on = function.edges()[edges.range()].iter().any(|edge| edge.to == next);
+            if !leads_on || self.block(next).entered != 0 {
+                return;
+            }
+            block = next;
         }
     }
 
@@ -305,5 +320,27 @@ fn weight(function: &Function, source: &BlockInfo, target: &BlockInfo, to: Block
         1.0 / (LOOP_TRIPS - 1.0)
     } else {
         1.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_irreducible_loop_keeps_the_order_in_which_it_was_written() {
+        let source = "fn c @f(%x: i32) {
+            entry:\n br %x, third, first
+            first:\n br %x, third, second
+            second:\n br %x, first, third
+            third:\n br %x, second, last
+            last:\n ret\n }";
+        let module = springtail_ir::text::parse(source, "order.sir").unwrap();
+        let id = module.lookup_function("f").unwrap();
+        let function = springtail_ir::Verifier::default().verify(&module, id).unwrap().function();
+        let mut cfg = Cfg::default();
+        cfg.compute(&module, function);
+        assert!(cfg.is_irreducible);
+        assert_eq!(cfg.order, function.blocks().iter().collect::<Vec<_>>());
     }
 }

@@ -21,6 +21,7 @@ pub const SHAPES: &[Shape] = &[
     Shape::new("chain", 7, chain),
     Shape::new("nest", 8, nest),
     Shape::new("tangle", 8, tangle),
+    Shape::new("shuffled-tangle", 8, shuffled_tangle),
     Shape::new("switch", 2, |out, steps| switch(out, steps, 1)),
     Shape::new("sparse-switch", 2, |out, steps| switch(out, steps, 1009)),
     Shape::new("live-values", 3, |out, steps| live_values(out, steps, false)),
@@ -107,8 +108,19 @@ fn nest(out: &mut String, steps: usize) {
 
 /// Blocks that each lead to the next and to one anywhere, until the fuel is spent.
 fn tangle(out: &mut String, steps: usize) {
+    tangle_in_order(out, steps, 0..steps);
+}
+
+/// The same blocks, written in no order, so that following any edge misses the cache.
+fn shuffled_tangle(out: &mut String, steps: usize) {
+    let mut order: Vec<_> = (0..steps).collect();
+    order.sort_by_key(|&i| (i as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    tangle_in_order(out, steps, order);
+}
+
+fn tangle_in_order(out: &mut String, steps: usize, order: impl IntoIterator<Item = usize>) {
     put!(out, "jump b0(%x, 50)");
-    for i in 0..steps {
+    for i in order {
         let far = (i as u64 * 2_654_435_761 + 12_345) % steps as u64;
         put!(out, "b{i}(%v{i}: i64, %fuel{i}: i64):\n%w{i} = add %v{i}, %x\n%less{i} = sub %fuel{i}, 1");
         put!(out, "%c{i} = sgt %less{i}, 0\nbr %c{i}, b{far}(%w{i}, %less{i}), b{}(%w{i}, %less{i})", i + 1);
