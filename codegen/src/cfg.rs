@@ -149,7 +149,8 @@ impl Cfg {
     }
 
     /// Enters `block`, and goes on for as long as each leads to the one written next. In irreducible flow the
-    /// search's path decides which edges retreat, and this path keeps the front end's order.
+    /// search's path decides which edges retreat, and this path keeps the front end's order. It takes no rare
+    /// edge, since a loop that it entered by one would seem cold.
     #[inline]
     fn enter(&mut self, function: &Function, mut block: Block, clock: &mut u32) {
         loop {
@@ -157,8 +158,9 @@ impl Cfg {
             *clock += 1;
             self.blocks[block.index()].entered = *clock;
             self.search.push((block, edges));
-            let leads_on = function.edges()[edges.range()].iter().any(|edge| edge.to == next);
-            if !leads_on || self.block(next).entered != 0 {
+            let onward = function.exits(block).iter().find(|&edge| function.edge(edge).to == next);
+            let is_usual = |edge| !function.is_cold(next) && !is_diversion(function, block, edge);
+            if !onward.is_some_and(is_usual) || self.block(next).entered != 0 {
                 return;
             }
             block = next;
@@ -261,10 +263,6 @@ impl Cfg {
             }
             _ => false,
         };
-        let is_diversion = |from: Block, edge: Edge| {
-            let last = &function.insts()[function.body(from).range().end - 1];
-            matches!(last.op, Op::Guard(_, edges) if edges.get(1) == Some(edge))
-        };
         for &block in &self.order[1..] {
             let entries = self.sources(block).iter().zip(self.predecessors(block));
             let mut entries = entries.filter(|&(&from, _)| self.is_forward(from, block));
@@ -272,7 +270,8 @@ impl Cfg {
             let is_chosen = || self.sources(block).iter().all(|&from| function.exits(from).len() > 1);
             let body = &function.insts()[function.body(block).range()];
             let is_cold = function.is_cold(block)
-                || entries.all(|(&from, &edge)| self.block(from).is_cold || is_diversion(from, edge))
+                || entries
+                    .all(|(&from, &edge)| self.block(from).is_cold || is_diversion(function, from, edge))
                 || body.iter().any(|inst| is_rare(&inst.op))
                     && (is_chosen() || function.exits(block).is_empty());
             self.blocks[block.index()].is_cold = is_cold;
@@ -310,6 +309,13 @@ impl Cfg {
     }
 }
 
+/// Whether `edge` is taken only when the guard that ends `from` no longer holds.
+#[inline]
+fn is_diversion(function: &Function, from: Block, edge: Edge) -> bool {
+    let last = &function.insts()[function.body(from).range().end - 1];
+    matches!(last.op, Op::Guard(_, edges) if edges.get(1) == Some(edge))
+}
+
 fn weight(function: &Function, source: &BlockInfo, target: &BlockInfo, to: Block) -> f32 {
     let enters_loop = target.repeats && source.rank < target.rank;
     if target.is_cold {
@@ -327,20 +333,36 @@ fn weight(function: &Function, source: &BlockInfo, target: &BlockInfo, to: Block
 mod tests {
     use super::*;
 
+    fn irreducible(body: &str) -> Cfg {
+        let source = format!("fn c @f(%x: i32) {{\n{body}\nlast:\n ret\n}}");
+        let module = springtail_ir::text::parse(&source, "order.sir").unwrap();
+        let id = module.lookup_function("f").unwrap();
+        let mut cfg = Cfg::default();
+        cfg.compute(&module, springtail_ir::Verifier::default().verify(&module, id).unwrap().function());
+        assert!(cfg.is_irreducible);
+        cfg
+    }
+
     #[test]
     fn an_irreducible_loop_keeps_the_order_in_which_it_was_written() {
-        let source = "fn c @f(%x: i32) {
-            entry:\n br %x, third, first
+        let cfg = irreducible(
+            "entry:\n br %x, third, first
             first:\n br %x, third, second
             second:\n br %x, first, third
-            third:\n br %x, second, last
-            last:\n ret\n }";
-        let module = springtail_ir::text::parse(source, "order.sir").unwrap();
-        let id = module.lookup_function("f").unwrap();
-        let function = springtail_ir::Verifier::default().verify(&module, id).unwrap().function();
-        let mut cfg = Cfg::default();
-        cfg.compute(&module, function);
-        assert!(cfg.is_irreducible);
-        assert_eq!(cfg.order, function.blocks().iter().collect::<Vec<_>>());
+            third:\n br %x, second, last",
+        );
+        assert_eq!(cfg.order, [0, 1, 2, 3, 4].map(Block::new));
+    }
+
+    #[test]
+    fn a_cold_way_into_a_loop_does_not_make_it_cold() {
+        let cfg = irreducible(
+            "entry:\n br %x, head, restart
+            cold restart:\n jump body
+            head:\n br %x, last, body
+            body:\n jump head",
+        );
+        let cold: Vec<_> = cfg.blocks.iter().map(|block| block.is_cold).collect();
+        assert_eq!(cold, [false, true, false, false, false]);
     }
 }
