@@ -120,7 +120,7 @@ impl Checker<'_> {
         let name = op.name();
         let Some(policy) = self.module.policy() else {
             refuse!(
-                "`{name}` needs a policy, such as `policy bundled`. A policy's own functions cannot use it"
+                "`{name}` needs a policy, such as `policy bundled`, and is not for a policy's own functions"
             );
         };
         match (is_for_guests(self.module, policy), self.is_guest(), context.present()) {

@@ -44,7 +44,7 @@ fn a_policy_that_cannot_work_is_refused() {
         ("ret %bytes", "ret @reserve", "cannot be recursive"),
         ("ret %bytes", "slot $s 1w refs 0\nret %bytes", "cannot have roots in a slot"),
         ("ret %bytes", "jump b\nb catch h:\nret 0\nh(%x: word, %y: ref):\nret 0", "cannot have a handler"),
-        ("ret %bytes", "%x = alloc 0, 0\nret 0", "own functions cannot use it"),
+        ("ret %bytes", "%x = alloc 0, 0\nret 0", "is not for a policy's own functions"),
         (
             "ret %object",
             "poll\nret %object",
