@@ -37,6 +37,9 @@ pub struct Options {
     pub(crate) annotate: bool,
     /// A stress mode: allocate from as few registers as the target's instructions allow.
     pub few_registers: bool,
+    /// A stress mode for Springtail's own tests: at `-O2`, inline far larger callees than is worth it.
+    #[doc(hidden)]
+    pub greedy_inlining: bool,
     /// Verify each function again after every pass, to catch a fault of the compiler's. It is on by default
     /// if this crate is built with debug assertions.
     pub verify_passes: bool,
@@ -71,6 +74,7 @@ impl Default for Options {
             timings: false,
             annotate: false,
             few_registers: false,
+            greedy_inlining: false,
             verify_passes: cfg!(debug_assertions),
             check_allocation: cfg!(debug_assertions) && springtail_codegen::HAS_CHECKER,
             jit_capacity: None,
@@ -92,6 +96,7 @@ impl Options {
         options.timings = self.timings;
         options.annotate = self.annotate;
         options.few_registers = self.few_registers;
+        options.greedy_inlining = self.greedy_inlining;
         options.verify_passes = self.verify_passes;
         options.check_allocation = self.check_allocation;
         options.patch_guards = self.is_jit;

@@ -61,7 +61,8 @@ impl Passes {
                     origins.follow(&mut function, new, |inst| expander.origin(inst));
                 }
                 "simplify" | "resimplify" if optimises && is_due || !forced.is_empty() => {
-                    let plan = Plan { is_thorough: optimises, inlines: pass == "simplify", forced: &forced };
+                    let (inlines, is_greedy) = (pass == "simplify", options.greedy_inlining);
+                    let plan = Plan { is_thorough: optimises, inlines, is_greedy, forced: &forced };
                     function = Cow::Owned(
                         optimiser.run(module, id, &function, &mut origins, word, plan).map_err(refuse)?,
                     );

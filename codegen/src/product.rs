@@ -42,6 +42,8 @@ pub struct Options {
     pub annotate: bool,
     /// A stress mode: allocate from as few registers as the target's instructions allow.
     pub few_registers: bool,
+    /// A stress mode: inline far larger callees than is worth it.
+    pub greedy_inlining: bool,
     /// Verify the function again after each pass.
     pub verify_passes: bool,
     /// Prove that the registers, slots and roots of each function are right.

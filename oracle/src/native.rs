@@ -185,7 +185,7 @@ impl Roots for Child<'_> {
         let mut outermost = "no function";
         // SAFETY: every import that collects is given its caller's exit frame.
         for mut frame in unsafe { stack::walk(exit_frame as usize as *const _) } {
-            outermost = frame.function_name();
+            outermost = frame.sources().last().map_or(outermost, |source| source.function);
             for root in frame.roots() {
                 *root =
                     self.world.forward(*root as u64).map_err(|error| error.in_symbol(outermost))? as usize;

@@ -33,9 +33,10 @@ impl fmt::Display for Way {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let registers = if self.options.few_registers { "few" } else { "all" };
         let processor = if self.target == Target::host() { "the baseline" } else { "this" };
+        let inlining = if self.options.greedy_inlining { " and greedy inlining" } else { "" };
         write!(
             f,
-            "-{:?} with {registers} registers for {processor} processor, {:?}",
+            "-{:?} with {registers} registers{inlining} for {processor} processor, {:?}",
             self.options.level, self.harassment
         )
     }
@@ -86,6 +87,8 @@ impl Family {
         array::from_fn(|index| {
             let [few_registers, optimises, is_swapped] = [1, 2, 4].map(|bit| index & bit != 0);
             let mut options = options(if optimises { OptLevel::O2 } else { OptLevel::O0 }, few_registers);
+            // Few generated functions are small enough to be inlined otherwise.
+            options.greedy_inlining = optimises && few_registers != is_swapped;
             options.jit_capacity = Some(16 << 20);
             let moves_stacks = few_registers != optimises;
             let collects_at_polls = if self == Family::Heap { moves_stacks } else { optimises };

@@ -24,6 +24,8 @@ const MOST_IF_REPEATED: usize = 20;
 /// So many cases of a switch count as one more instruction.
 const CASES_PER_INSTRUCTION: usize = 4;
 const MOST_DEPTH: usize = 6;
+/// What the stress mode multiplies the sizes by.
+const GREED: usize = 24;
 
 /// How often a call is likely to run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -227,9 +229,13 @@ impl Simplifier<'_> {
             };
             sizes[usize::from(body.blocks[block.index()].is_cold)] += insts.len() - 1 + ending;
         }
-        let most = if heat == Heat::Repeated { MOST_IF_REPEATED } else { MOST_ANYWHERE };
+        let most = self.allowance(if heat == Heat::Repeated { MOST_IF_REPEATED } else { MOST_ANYWHERE });
         let is_small = sizes[0] <= most && sizes[1] <= most;
         (is_small && !body.uses_frame && !(body.has_loops && function.is_nopoll())).then_some(body)
+    }
+
+    fn allowance(&self, size: usize) -> usize {
+        if self.is_greedy { GREED * size } else { size }
     }
 
     fn may_inline(&self, callee: FuncId) -> bool {
@@ -239,9 +245,11 @@ impl Simplifier<'_> {
         // A lazy function can be called already, but a definition that waits to replace its builder may be discarded.
         let is_final =
             declaration.is_sealed() && !(declaration.is_lazy && self.module.is_pending(callee.into()));
-        function.insts().len() <= if function.slots().is_empty() { MOST_AS_WRITTEN } else { MOST_WITH_SLOTS }
+        let most =
+            self.allowance(if function.slots().is_empty() { MOST_AS_WRITTEN } else { MOST_WITH_SLOTS });
+        function.insts().len() <= most
             && is_final
-            && !(function.is_noinline() || function.has_handlers())
+            && !(function.is_noinline() && !self.is_greedy || function.has_handlers())
             && !(signature.preserve_all || signature.noreturn || signature.c_types().is_some())
             && is_guest(signature.conv) == is_guest(self.signature.conv)
     }

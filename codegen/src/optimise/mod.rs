@@ -64,6 +64,8 @@ pub struct Plan<'a> {
     pub is_thorough: bool,
     /// Whether to inline small callees, and to turn self tail calls into a loop.
     pub inlines: bool,
+    /// Whether far larger callees count as small, and `noinline` ones too.
+    pub is_greedy: bool,
     /// The callees to inline whatever their size.
     pub forced: &'a [FuncId],
 }
@@ -97,6 +99,7 @@ struct Simplifier<'a> {
     /// Whether the function calls itself.
     is_recursive: bool,
     is_thorough: bool,
+    is_greedy: bool,
     forced: &'a [FuncId],
     /// Nothing small is inlined into a graph of this size.
     most_nodes: usize,
@@ -137,6 +140,7 @@ impl Optimiser {
             has_slots: body.uses_frame || function.slots().iter().any(|slot| slot.has_roots()),
             is_recursive: plan.inlines && function.insts().iter().any(calls_itself),
             is_thorough: plan.is_thorough,
+            is_greedy: plan.is_greedy,
             forced: plan.forced,
             most_nodes: if plan.inlines { MOST_GROWTH.0 * size + MOST_GROWTH.1 } else { 0 },
             spare_args: MOST_COPIED_ARGS.0 * size + MOST_COPIED_ARGS.1,

@@ -69,6 +69,31 @@ fn compiled_guest_code_agrees_with_the_interpreter() {
 }
 
 #[test]
+fn a_walk_reaches_main_through_a_call_that_is_inlined_there() {
+    let source = "import fn c @collect(word)
+        fn c @inner() {\n call @collect(exitframe)\n ret\n }
+        fn c @small() {\n call @inner()\n ret\n }
+        export fn c @main() -> i32 {\n call @small()\n ret 0\n }";
+    let module = text::parse(source, "inlined.sir").unwrap();
+    let failure = with_deep_stack(|| springtail_oracle::miscompilation(&module, &Family::Native.all_ways()));
+    assert_eq!(failure.unwrap().map(|failure| failure.cause), None);
+}
+
+#[test]
+fn greedy_inlining_changes_many_programs() {
+    let greedy = Family::Guest.ways()[3];
+    let mut usual = greedy;
+    usual.options.greedy_inlining = false;
+    let is_changed = |&seed: &u64| {
+        let module = Family::Guest.draw(seed).module();
+        let object = |way: Way| springtail::write_object(&module, &way.target, way.options).unwrap();
+        object(greedy) != object(usual)
+    };
+    let changed = (0..40).filter(is_changed).count();
+    assert!(changed >= 4, "only {changed} of 40");
+}
+
+#[test]
 fn an_import_stops_the_interpreter_though_a_yield_is_due() {
     let source = "import fn c @springtail_yield()
         import fn c @stop(i32, f64) nogc noreturn
