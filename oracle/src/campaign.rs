@@ -30,6 +30,7 @@ pub struct Tally {
 }
 
 /// Compares the program of each seed in the `ways` that are given for it, until the findings are full.
+/// No other thread may use a JIT meanwhile, since a worker inherits the locks that are held.
 pub fn run(
     family: Family,
     seeds: Range<u64>,

@@ -106,6 +106,12 @@ fn an_import_stops_the_interpreter_though_a_yield_is_due() {
 #[test]
 #[cfg(unix)]
 fn a_campaign_counts_every_seed_and_finds_a_fault_in_any() {
+    // A worker would wait for ever on a lock that another test held at the fork.
+    crate::platform::in_own_process(run_small_campaigns);
+}
+
+#[cfg(unix)]
+fn run_small_campaigns() {
     use springtail_oracle::campaign::{Tally, run};
     let folder = tempfile::tempdir().unwrap();
     let tally = |family: Family, seeds, ways: fn(Family, u64) -> [Way; 2]| {
