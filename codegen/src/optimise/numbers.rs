@@ -6,6 +6,8 @@
 use rustc_hash::FxHashMap;
 use springtail_ir::{Inst, Value};
 
+use crate::refill;
+
 /// A map from instructions to values.
 #[derive(Debug, Default)]
 pub struct Numbers {
@@ -20,8 +22,7 @@ const NOWHERE: u32 = u32::MAX;
 impl Numbers {
     /// `size` is about how many values are to come. Clearing a hash table takes as long as it is large.
     pub fn reset(&mut self, size: usize) {
-        self.places.clear();
-        self.places.resize(size, NOWHERE);
+        refill(&mut self.places, size, NOWHERE);
         self.firsts.clear();
         self.others.clear();
         self.others.shrink_to(8 * size.max(128));
